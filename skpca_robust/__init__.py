@@ -1,43 +1,69 @@
 """PCA for adversarial robustness, and audits of what a PCA gives away."""
 
-from .attacks._margin import MarginAttack
-from .network._classifier import RobustMLPClassifier
-from .network._pipeline import Pipeline, make_pipeline
-from .plot._robustness_curve import RobustnessCurveDisplay
-from .plot._search_curve import SearchCurveDisplay
-from .privacy._ctgan import CTGANSynthesizer
-from .privacy._informed import InformedReconstructionAttack
-from .privacy._membership import MembershipInferenceAttack
-from .privacy._membership_result import MembershipResult
-from .privacy._reconstruction import ReconstructionAttack
-from .privacy._reconstruction_result import ReconstructionResult
-from .privacy._synthetic_pca import SyntheticPCA
-from .projection._pca import PCAProjector
-from .projection._private import DPPCA
-from .projection._random import RandomProjector
-from .robustness._curve import robustness_curve
-from .robustness._scorer import RobustnessResult, RobustnessScorer
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ._moved import register_old_modules
+
+if TYPE_CHECKING:
+    from . import datasets
+    from ._evasion._margin import MarginAttack
+    from ._synthesis._ctgan import CTGANSynthesizer
+    from .network._classifier import RobustMLPClassifier
+    from .network._pipeline import Pipeline, make_pipeline
+    from .plot._robustness_curve import RobustnessCurveDisplay
+    from .plot._search_curve import SearchCurveDisplay
+    from .privacy._informed import InformedReconstructionAttack
+    from .privacy._membership import MembershipInferenceAttack
+    from .privacy._membership_result import MembershipResult
+    from .privacy._reconstruction import ReconstructionAttack
+    from .privacy._reconstruction_result import ReconstructionResult
+    from .projection._pca import PCAProjector
+    from .projection._private import DPPCA
+    from .projection._random import RandomProjector
+    from .projection._synthetic import SyntheticPCA
+    from .robustness._curve import robustness_curve
+    from .robustness._scorer import RobustnessResult, RobustnessScorer
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "DPPCA",
-    "CTGANSynthesizer",
-    "InformedReconstructionAttack",
-    "MarginAttack",
-    "MembershipInferenceAttack",
-    "MembershipResult",
-    "PCAProjector",
-    "Pipeline",
-    "RandomProjector",
-    "ReconstructionAttack",
-    "ReconstructionResult",
-    "RobustMLPClassifier",
-    "RobustnessCurveDisplay",
-    "RobustnessResult",
-    "RobustnessScorer",
-    "SearchCurveDisplay",
-    "SyntheticPCA",
-    "make_pipeline",
-    "robustness_curve",
-]
+# Each name is loaded on first use, so that DPPCA does not wait for torch.
+_MODULES = {
+    "CTGANSynthesizer": "_synthesis._ctgan",
+    "DPPCA": "projection._private",
+    "InformedReconstructionAttack": "privacy._informed",
+    "MarginAttack": "_evasion._margin",
+    "MembershipInferenceAttack": "privacy._membership",
+    "MembershipResult": "privacy._membership_result",
+    "PCAProjector": "projection._pca",
+    "Pipeline": "network._pipeline",
+    "RandomProjector": "projection._random",
+    "ReconstructionAttack": "privacy._reconstruction",
+    "ReconstructionResult": "privacy._reconstruction_result",
+    "RobustMLPClassifier": "network._classifier",
+    "RobustnessCurveDisplay": "plot._robustness_curve",
+    "RobustnessResult": "robustness._scorer",
+    "RobustnessScorer": "robustness._scorer",
+    "SearchCurveDisplay": "plot._search_curve",
+    "SyntheticPCA": "projection._synthetic",
+    "make_pipeline": "network._pipeline",
+    "robustness_curve": "robustness._curve",
+}
+__all__ = list(_MODULES)
+
+register_old_modules()
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module(".datasets", __name__)
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(
+        import_module(f".{_MODULES[name]}", __name__), name
+    )
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "datasets"]

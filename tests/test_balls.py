@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose
 from oracles import ORDERS, assert_within, best_gain
 
-from skpca_robust._balls import BALLS
+from skpca_robust._geometry._balls import BALLS
 
 CASES = [(norm, radius) for norm in ORDERS for radius in (0.05, 1.5, 12.0, 500.0)]
 
@@ -21,15 +21,15 @@ def random_ball(norm, radius, width=90):
 
 
 @pytest.mark.parametrize(("norm", "radius"), CASES)
-def test_best_corner_is_optimal(norm, radius):
+def test_linear_maximiser_is_optimal(norm, radius):
     ball, X, slope = random_ball(norm, radius)
-    corner = ball.best_corner(torch.tensor(slope)).numpy()
+    corner = ball.linear_maximiser(torch.tensor(slope)).numpy()
     assert_within(X + corner, X, norm, radius, slack=1e-9)
     expected = [
         best_gain(g, -x, 1 - x, norm, radius) for g, x in zip(slope, X, strict=True)
     ]
     assert_allclose((corner * slope).sum(axis=1), expected, rtol=1e-7, atol=1e-9)
-    single = ball.in_float32().best_corner(torch.tensor(slope).float()).numpy()
+    single = ball.in_float32().linear_maximiser(torch.tensor(slope).float()).numpy()
     assert_allclose((single * slope).sum(axis=1), expected, rtol=2e-3, atol=1e-6)
 
 
@@ -59,5 +59,5 @@ def test_ascent_stays_inside_and_nears_the_optimum(norm, radius):
     for _ in range(10):
         assert_within(X + point.numpy(), X, norm, radius, slack=1e-9)
         point = ball.ascend(point, slope.clone(), radius / 4)
-    share = (point * slope).sum() / (ball.best_corner(slope) * slope).sum()
+    share = (point * slope).sum() / (ball.linear_maximiser(slope) * slope).sum()
     assert 0.9 < share <= 1 + 1e-9

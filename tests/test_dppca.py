@@ -13,7 +13,8 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 
 from skpca_robust import DPPCA, PCAProjector, make_pipeline
-from skpca_robust.projection import _noise, _private
+from skpca_robust._dp import _noise
+from skpca_robust.projection import _private
 
 X = np.random.default_rng(0).random((200, 5))
 

@@ -9,8 +9,8 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.preprocessing import StandardScaler
 
 from skpca_robust import DPPCA, MembershipInferenceAttack, PCAProjector, make_pipeline
+from skpca_robust._dp import _noise
 from skpca_robust.privacy._membership_result import summarize
-from skpca_robust.projection import _noise
 
 
 @pytest.fixture

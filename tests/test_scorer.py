@@ -15,8 +15,8 @@ from skpca_robust import (
     make_pipeline,
     robustness_curve,
 )
-from skpca_robust.attacks._foolbox import import_foolbox
-from skpca_robust.attacks._surface import Surface
+from skpca_robust._evasion._foolbox import import_foolbox
+from skpca_robust._model._local import LocalModel
 
 THREATS = [("l1", 1.0), ("l2", 0.4), ("linf", 0.08)]
 
@@ -122,9 +122,9 @@ def test_no_room_to_move_gives_the_accuracy(model, rows, settings):
 
 
 def count_gradients(monkeypatch, job):
-    counts, original = [], Surface.to_input
+    counts, original = [], LocalModel.to_input
     monkeypatch.setattr(
-        Surface,
+        LocalModel,
         "to_input",
         lambda self, slope: counts.append(len(slope)) or original(self, slope),
     )

@@ -15,7 +15,7 @@ from skpca_robust import (
     ReconstructionAttack,
     SyntheticPCA,
 )
-from skpca_robust.privacy._copula import GaussianCopula
+from skpca_robust._synthesis._copula import GaussianCopula
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(2000, 3)) @ [[3, 1, 0], [0, 1, 1], [0, 0, 0.3]]

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .._affine import Affine, fold
-from .._device import to_tensor
-from .._threat import Box, Threat
-from ..attacks._heads import ModuleHead
-from ..attacks._pgd import pgd
-from ..attacks._surface import Surface
+from .._evasion._pgd import pgd
+from .._geometry._box import Box, Threat
+from .._geometry._device import to_tensor
+from .._model._heads import ModuleHead
+from .._model._local import LocalModel
+from .._steps._affine import Affine, fold
 from ._mlp import MLP
 
 
@@ -41,12 +41,12 @@ class Adversary:
         generator: torch.Generator,
     ) -> list[Tensor]:
         """Return the features of the perturbed rows, once for each norm."""
-        surface = whole = Surface(features, self.factors, ModuleHead(network))
+        surface = whole = LocalModel(features, self.factors, ModuleHead(network))
         if isinstance(network, MLP):
             stem = [weight for weight, _ in network.layers[: network.n_linear]]
             n_products = 2 * self.steps * len(self.attacks) * len(rows)
             factors = fold(self.factors + stem, n_products)
-            surface = Surface(network.stem(features), factors, network.head)
+            surface = LocalModel(network.stem(features), factors, network.head)
         raw = self.raw.index_select(0, rows)
         perturbed = []
         for norm, radius, step_size in self.attacks:

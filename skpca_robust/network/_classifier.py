@@ -12,22 +12,23 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.class_weight import compute_class_weight
 
-from .._affine import Affine
-from .._columns import Bounds, Columns, PerFeature, PlainSettings
-from .._device import check_device, seeded_globally, to_tensor
-from .._labels import check_labels
-from .._params import RandomState, check_count, check_flag, check_size, draw_seed
-from .._rows import Rows, check_rows, dense, record_columns, row_blocks
-from .._threat import Norms, Radii, Threat, check_budgets, check_limits
+from .._geometry._box import Norms, Radii, Threat, check_budgets, check_limits
+from .._geometry._device import check_device, seeded_globally, to_tensor
+from .._model._logits import Logits
+from .._model._network import FittedNetwork
+from .._steps._affine import Affine
+from .._utils._columns import Bounds, Columns, PerFeature, PlainSettings
+from .._utils._labels import check_labels
+from .._utils._params import RandomState, check_count, check_flag, check_size, draw_seed
+from .._utils._rows import Rows, check_rows, dense, record_columns, row_blocks
 from ._adversary import Adversary
-from ._logits import Logits
 from ._mlp import MLP
 from ._training import Task, hold_out, train
 from ._upstream import Upstream
 from ._user_module import UserModule, prepare
 
 
-class RobustMLPClassifier(ClassifierMixin, PlainSettings):
+class RobustMLPClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
     """A ReLU network trained with Adam, optionally against PGD attacks.
 
     With ``adversarial=True`` and steps before it, put it in a

@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from ..attacks._heads import DenseHead
+from .._model._heads import DenseHead
 
 
 class MLP(nn.Module):

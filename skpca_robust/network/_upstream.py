@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._affine import Affine, affine_of_steps
-from .._rows import Rows, check_rows, dense, float_dtype, like
-from .._steps import flatten
+from .._steps._affine import Affine, affine_of_steps
+from .._steps._flatten import flatten
+from .._utils._rows import Rows, check_rows, dense, float_dtype, like
 
 _N_CHECKED_ROWS = 64
 

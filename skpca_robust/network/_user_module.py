@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ._logits import Logits
+from .._model._logits import Logits
 
 UserModule = nn.Module | Callable[[], nn.Module]
 

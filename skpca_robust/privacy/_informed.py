@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._columns import Columns
-from .._params import RandomState, check_count, check_size, draw_seed
-from .._rows import Rows, dense, row_blocks, sample_rows
+from .._utils._columns import Columns
+from .._utils._levels import find_levels
+from .._utils._params import RandomState, check_count, check_size, draw_seed
+from .._utils._rows import Rows, dense, row_blocks, sample_rows
 from ..projection._private import DPPCA
+from ..projection._synthetic import SyntheticPCA
 from ._reconstruction_result import ReconstructionResult, summarize
 from ._release import Release, intercept
 from ._scaler_means import published_means
-from ._schema import Judge, find_levels
-from ._synthetic_pca import SyntheticPCA
+from ._schema import Judge
 
 _N_EXAMPLES = 500
 

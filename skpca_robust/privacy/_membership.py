@@ -11,10 +11,10 @@ from scipy import sparse
 from sklearn.base import clone
 from tqdm.auto import tqdm
 
-from .._affine import Affine
-from .._params import RandomState, check_count, check_flag, draw_seed
-from .._rows import Rows, float_dtype, row_blocks
-from ..projection._domain import BoxDomain
+from .._dp._domain import BoxDomain
+from .._steps._affine import Affine
+from .._utils._params import RandomState, check_count, check_flag, draw_seed
+from .._utils._rows import Rows, float_dtype, row_blocks
 from ..projection._pca import PCAProjector
 from ..projection._private import DPPCA
 from ._membership_result import MembershipResult, summarize

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.metrics import roc_curve
 
-from .._intervals import Interval, rate_at_least
+from .._utils._intervals import Interval, rate_at_least
 
 
 @dataclass(frozen=True, eq=False, repr=False)

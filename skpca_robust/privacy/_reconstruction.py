@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from .._columns import Columns
-from .._params import RandomState, check_count, check_size, draw_seed
-from .._rows import Rows, float_dtype, row_blocks
+from .._synthesis._draw import check_synthesizer, synthesize
+from .._utils._columns import Columns
+from .._utils._levels import find_levels
+from .._utils._params import RandomState, check_count, check_size, draw_seed
+from .._utils._rows import Rows, float_dtype, row_blocks
 from ._alignment import nearest_rows
 from ._reconstruction_result import ReconstructionResult, summarize
 from ._release import intercept
-from ._schema import Judge, find_levels
-from ._synthesis import check_synthesizer, synthesize
+from ._schema import Judge
 
 # Aligning costs rows x synthetic rows x columns.
 _MAX_SYNTHETIC_ROWS = 5000

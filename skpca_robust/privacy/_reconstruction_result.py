@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import t
 
-from .._intervals import Interval, mean_interval
+from .._utils._intervals import Interval, mean_interval
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,11 +8,11 @@ from scipy import sparse
 from sklearn.decomposition import PCA
 from sklearn.utils.validation import check_is_fitted
 
-from .._affine import Affine, affine_of_steps
-from .._columns import Columns
-from .._rows import Rows, check_rows, dense, like, row_blocks
-from .._steps import Step, flatten
-from ..projection._domain import Domain, domain_of
+from .._dp._domain import Domain, domain_of
+from .._steps._affine import Affine, affine_of_steps
+from .._steps._flatten import Step, flatten
+from .._utils._columns import Columns
+from .._utils._rows import Rows, check_rows, dense, like, row_blocks
 from ..projection._pca import PCAProjector
 from ..projection._private import DPPCA
 

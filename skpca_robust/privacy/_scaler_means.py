@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from .._rows import dense, like
+from .._utils._rows import dense, like
 from ._release import Release
 
 

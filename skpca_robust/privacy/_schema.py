@@ -2,33 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from .._columns import Columns
-from .._rows import Rows, row_blocks
-
-_MAX_LEVELS = 10
 _N_CANDIDATES = 32
-
-
-def find_levels(rows: Rows, columns: Columns, discrete: Any) -> dict[int, np.ndarray]:
-    """Return the valid values of each discrete column.
-
-    "auto" takes those with at most 10 values, and 5 rows to each beyond the second.
-    """
-    is_auto = isinstance(discrete, str) and discrete == "auto"
-    limit = np.clip(rows.shape[0] // 5, 2, _MAX_LEVELS) if is_auto else np.inf
-    if is_auto:
-        chosen = np.arange(columns.count)
-    else:
-        chosen = columns.select([] if discrete is None else discrete, "discrete")
-    levels = {int(column): np.empty(0) for column in chosen}
-    for _, block in row_blocks(rows):
-        levels = {j: np.union1d(seen, block[:, j]) for j, seen in levels.items()}
-        levels = {j: seen for j, seen in levels.items() if len(seen) <= limit}
-    return levels
 
 
 def nearest_value(values: np.ndarray, valid: np.ndarray) -> np.ndarray:

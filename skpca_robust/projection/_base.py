@@ -13,8 +13,8 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._params import check_flag
-from .._rows import check_rows, float_dtype, row_blocks
+from .._utils._params import check_flag
+from .._utils._rows import check_rows, float_dtype, row_blocks
 from ._spectrum import Spectrum
 
 

@@ -5,7 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._rows import Rows, check_finite, check_rows, dense, record_columns, row_blocks
+from .._utils._rows import (
+    Rows,
+    check_finite,
+    check_rows,
+    dense,
+    record_columns,
+    row_blocks,
+)
 from ._base import BasePCA
 from ._spectrum import check_gram_side, decompose, decompose_wide, gram_matrix
 

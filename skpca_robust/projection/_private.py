@@ -7,10 +7,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from .._columns import Bounds, Columns, PlainSettings
-from .._extras import import_extra
-from .._params import RandomState, check_size
-from .._rows import (
+from .._dp._accounting import SharedAccountant
+from .._dp._domain import BoxDomain, domain_of
+from .._dp._noise import Mechanism, gram_sensitivity
+from .._utils._columns import Bounds, Columns, PlainSettings
+from .._utils._extras import import_extra
+from .._utils._params import RandomState, check_size
+from .._utils._rows import (
     Rows,
     check_finite,
     check_rows,
@@ -18,10 +21,7 @@ from .._rows import (
     record_columns,
     row_blocks,
 )
-from ._accounting import SharedAccountant
 from ._base import BasePCA
-from ._domain import BoxDomain, domain_of
-from ._noise import Mechanism, gram_sensitivity
 from ._spectrum import check_gram_side, decompose, gram_matrix
 
 MEAN_SHARE = 0.1

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from sklearn.utils import check_random_state
 
-from .._params import RandomState
-from .._rows import check_rows, record_columns
+from .._utils._params import RandomState
+from .._utils._rows import check_rows, record_columns
 from ._base import BaseProjector, check_n_components
 from ._spectrum import check_gram_side
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg.blas import dsyrk
 
-from .._rows import Rows, row_blocks
+from .._utils._rows import Rows, row_blocks
 
 # A Gram matrix of this side takes 0.8 GB, and its decomposition thrice that.
 MAX_GRAM_SIDE = 10_000

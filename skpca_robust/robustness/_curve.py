@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._threat import Norms, check_budgets
+from .._geometry._box import Norms, check_budgets
+from ._evaluation import Trial
 from ._scorer import RobustnessScorer
-from ._trial import Trial
 
 
 def robustness_curve(

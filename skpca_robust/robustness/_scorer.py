@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._columns import Bounds, PerFeature
-from .._device import check_device
-from .._intervals import Interval, rate_interval
-from .._params import RandomState, check_count, draw_seed
-from .._threat import Norms, Radii, check_budgets, check_limits
-from ..attacks._foolbox import check_foolbox_attack
-from ..attacks._margin import MarginAttack
-from ._trial import Trial
+from .._evasion._foolbox import check_foolbox_attack
+from .._evasion._margin import MarginAttack
+from .._geometry._box import Norms, Radii, check_budgets, check_limits
+from .._geometry._device import check_device
+from .._utils._columns import Bounds, PerFeature
+from .._utils._intervals import Interval, rate_interval
+from .._utils._params import RandomState, check_count, draw_seed
+from ._evaluation import Trial
 
 
 @dataclass(frozen=True, eq=False, repr=False)

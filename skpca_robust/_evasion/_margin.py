@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._balls import Ball
-from .._params import check_count
-from ._findings import Findings
-from ._heads import DenseHead, Objective
-from ._surface import Surface
+from .._geometry._balls import Ball
+from .._model._heads import DenseHead, Objective
+from .._model._local import LocalModel
+from .._utils._params import check_count
+from ._best import Findings
 
 
 class _Pacing(NamedTuple):
@@ -82,7 +82,7 @@ class MarginAttack:
 
 
 def margin_attack(
-    effort: MarginAttack, surface: Surface, ball: Ball, labels: Tensor, seed: int
+    effort: MarginAttack, surface: LocalModel, ball: Ball, labels: Tensor, seed: int
 ) -> Tensor:
     """Return a perturbation that changes the class, for each row where one is found."""
     is_relu = isinstance(surface.head, DenseHead) and surface.head.activation == "relu"
@@ -110,7 +110,7 @@ class _Search:
 
     def __init__(
         self,
-        surface: Surface,
+        surface: LocalModel,
         ball: Ball,
         labels: Tensor,
         max_rivals: int,
@@ -150,7 +150,7 @@ class _Search:
         gap = -(trace[-1] * contrast).sum(dim=1).clamp_max(-1e-30)
         progress = torch.zeros_like(gap)
         if push is not None:
-            u = ball.best_corner(surface.to_input(push).expand_as(ball.low))
+            u = ball.linear_maximiser(surface.to_input(push).expand_as(ball.low))
             trace = [surface.features(u)]
 
         for step in range(steps):
@@ -160,7 +160,7 @@ class _Search:
                 trace, _constant(contrast), blur[step] if step < len(blur) else 0
             )
             slope = slope / slope.abs().amax(dim=1, keepdim=True).clamp_min(1e-37)
-            corner = ball.best_corner(surface.to_input(slope))
+            corner = ball.linear_maximiser(surface.to_input(slope))
             u = corner if step < 2 else u.lerp_(corner, 3 / (step + 2))
             trace = head.trace(surface.features(u))
 

@@ -9,17 +9,17 @@ import torch
 from sklearn.utils.multiclass import unique_labels
 from tqdm.auto import tqdm
 
-from .._columns import Columns
-from .._device import check_device, to_tensor
-from .._labels import check_labels
-from .._params import draw_seed
-from .._rows import check_rows, dense, float_dtype, like, sample_rows
-from .._threat import Box, Threat
-from ..attacks._foolbox import foolbox_attack
-from ..attacks._linear import exact_attack
-from ..attacks._margin import MarginAttack, margin_attack
-from ..attacks._surface import Surface
-from ._twin import Twin
+from .._evasion._foolbox import foolbox_attack
+from .._evasion._linear import exact_attack
+from .._evasion._margin import MarginAttack, margin_attack
+from .._geometry._box import Box, Threat
+from .._geometry._device import check_device, to_tensor
+from .._model._fitted import Twin
+from .._model._local import LocalModel
+from .._utils._columns import Columns
+from .._utils._labels import check_labels
+from .._utils._params import draw_seed
+from .._utils._rows import check_rows, dense, float_dtype, like, sample_rows
 
 _BLOCK_SIZE = {"cpu": 2**20, "cuda": 2**24}
 _MAX_BLOCK_ROWS = {"cpu": 2048, "cuda": 16384}
@@ -130,7 +130,7 @@ class Trial:
                 stacklevel=2,
             )
 
-    def _warn_if_flat(self, surface: Surface) -> None:
+    def _warn_if_flat(self, surface: LocalModel) -> None:
         slope = surface.head.gradient(
             [surface.origin[:32]],
             lambda logits: logits - logits.mean(dim=1, keepdim=True),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._columns import Bounds, Columns
+from .._utils._columns import Bounds, Columns
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from .._affine import chain
+from .._steps._affine import chain
 from ._heads import Head
 
 
 @dataclass(frozen=True)
-class Surface:
+class LocalModel:
     """``head(origin + u @ factors...)``, for a batch of rows."""
 
     origin: Tensor

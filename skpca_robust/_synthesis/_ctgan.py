@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._columns import Columns
-from .._extras import import_extra
-from .._params import RandomState, check_count, draw_seed
-from .._rows import check_rows, dense, record_columns
-from ._schema import find_levels
+from .._utils._columns import Columns
+from .._utils._extras import import_extra
+from .._utils._levels import find_levels
+from .._utils._params import RandomState, check_count, draw_seed
+from .._utils._rows import check_rows, dense, record_columns
 
 
 class CTGANSynthesizer(BaseEstimator):

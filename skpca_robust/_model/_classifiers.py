@@ -10,12 +10,12 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.neural_network import MLPClassifier
 from skorch import NeuralNetBinaryClassifier, NeuralNetClassifier
 
-from .._affine import Affine, affine_of
-from .._device import to_tensor
-from .._steps import Step
-from ..attacks._heads import DenseHead, Head, ModuleHead
-from ..network._classifier import RobustMLPClassifier
-from ..network._logits import Logits
+from .._geometry._device import to_tensor
+from .._steps._affine import Affine, affine_of
+from .._steps._flatten import Step
+from ._heads import DenseHead, Head, ModuleHead
+from ._logits import Logits
+from ._network import FittedNetwork
 
 _SKORCH = NeuralNetClassifier | NeuralNetBinaryClassifier
 
@@ -37,7 +37,7 @@ def read_classifier(step: Step, sample: Any, device: torch.device) -> Classifier
         # skorch predicts the position of the largest output, whatever its classes_.
         n_outputs = model.predict_proba(sample).shape[1]
         return Classifier(identity, head, np.arange(n_outputs))
-    if isinstance(model, RobustMLPClassifier):
+    if isinstance(model, FittedNetwork):
         if hasattr(model, "module_"):
             head = _module_head(model.module_, 0.5, device)
             return Classifier(identity, head, model.classes_)

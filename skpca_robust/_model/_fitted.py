@@ -8,13 +8,13 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from .._affine import Affine, affine_of_steps, chain, fold
-from .._device import to_tensor
-from .._steps import Step, flatten
-from .._threat import Threat
-from ..attacks._heads import DenseHead
-from ..attacks._surface import Surface
+from .._geometry._box import Threat
+from .._geometry._device import to_tensor
+from .._steps._affine import Affine, affine_of_steps, chain, fold
+from .._steps._flatten import Step, flatten
 from ._classifiers import read_classifier
+from ._heads import DenseHead
+from ._local import LocalModel
 
 
 class Twin:
@@ -50,12 +50,12 @@ class Twin:
             tensors = [product]
         return [tensor.to(dtype) for tensor in fold(tensors)]
 
-    def surface(self, X: Tensor) -> Surface:
+    def surface(self, X: Tensor) -> LocalModel:
         """Return the logits around float64 rows, as a function of the perturbation."""
         origin = chain(X, self._factors) + self._offset
-        return Surface(origin.to(self.dtype), self._effect, self.head)
+        return LocalModel(origin.to(self.dtype), self._effect, self.head)
 
-    def confirm(self, surface: Surface, predicted: np.ndarray) -> Tensor:
+    def confirm(self, surface: LocalModel, predicted: np.ndarray) -> Tensor:
         """Require that `predicted` is what the twin predicts; return its positions."""
         logits = surface.head.trace(surface.origin)[-1]
         matches = torch.from_numpy(predicted.reshape(-1, 1) == self.labels)

@@ -2,13 +2,13 @@
 
 from typing import Any, Self
 
-from .._columns import Columns
-from .._params import RandomState, draw_seed
-from .._rows import check_rows, record_columns
-from ..projection._base import BasePCA
-from ..projection._pca import PCAProjector
-from ._schema import find_levels
-from ._synthesis import check_synthesizer, synthesize
+from .._synthesis._draw import check_synthesizer, synthesize
+from .._utils._columns import Columns
+from .._utils._levels import find_levels
+from .._utils._params import RandomState, draw_seed
+from .._utils._rows import check_rows, record_columns
+from ._base import BasePCA
+from ._pca import PCAProjector
 
 _MAX_ROWS = 50_000
 

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from .._balls import Ball
-from ._surface import Surface
+from .._geometry._balls import Ball
+from .._model._local import LocalModel
 
 
 def pgd(
-    surface: Surface,
+    surface: LocalModel,
     ball: Ball,
     labels: Tensor,
     steps: int,

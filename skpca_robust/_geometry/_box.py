@@ -9,11 +9,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ._affine import Affine
+from .._steps._affine import Affine
+from .._utils._columns import Bounds, Columns, PerFeature, split_bounds
+from .._utils._params import check_size
+from .._utils._rows import Rows, column_range, dense
 from ._balls import BALLS, Ball
-from ._columns import Bounds, Columns, PerFeature, split_bounds
-from ._params import check_size
-from ._rows import Rows, column_range, dense
 
 Norms = str | Sequence[str]
 Radii = float | Sequence[float]

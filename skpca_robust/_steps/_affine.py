@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ._rows import BLOCK_SIZE, dense, like
-from ._steps import Step
+from .._utils._rows import BLOCK_SIZE, dense, like
+from ._flatten import Step
 
 # A dense or sparse matrix; `fold` takes torch tensors too.
 Factor = Any

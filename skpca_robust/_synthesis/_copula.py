@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
-from .._rows import row_blocks
+from .._utils._rows import row_blocks
 
 
 class GaussianCopula:

@@ -33,7 +33,7 @@ class Ball(ABC):
         return replace(self, low=self.low.float(), high=self.high.float())
 
     @abstractmethod
-    def best_corner(self, gradient: Tensor) -> Tensor:
+    def linear_maximiser(self, gradient: Tensor) -> Tensor:
         """Return the point of the set with the largest product with `gradient`."""
 
     @abstractmethod
@@ -46,7 +46,7 @@ class Ball(ABC):
         It may overwrite `point` and `gradient`.
         """
         reach = replace(self, radius=size, low=self.low - point, high=self.high - point)
-        return self.project(reach.best_corner(gradient).add_(point))
+        return self.project(reach.linear_maximiser(gradient).add_(point))
 
     def random_start(self, generator: torch.Generator) -> Tensor:
         """Return a random point of the set."""
@@ -69,7 +69,7 @@ class LinfBall(Ball):
         object.__setattr__(self, "low", self.low.clamp_min(-self.radius))
         object.__setattr__(self, "high", self.high.clamp_max(self.radius))
 
-    def best_corner(self, gradient: Tensor) -> Tensor:
+    def linear_maximiser(self, gradient: Tensor) -> Tensor:
         """Move each feature as far as it goes."""
         return self._box_corner(gradient)
 
@@ -88,7 +88,7 @@ class L2Ball(Ball):
     order = 2.0
     dual_order = 2.0
 
-    def best_corner(self, gradient: Tensor) -> Tensor:
+    def linear_maximiser(self, gradient: Tensor) -> Tensor:
         """Fill like water: find t so that ``clamp(t * gradient)`` has full length.
 
         The squared length is concave in t**2, so secant steps from 0 approach the
@@ -129,7 +129,7 @@ class L1Ball(Ball):
     order = 1.0
     dual_order = torch.inf
 
-    def best_corner(self, gradient: Tensor) -> Tensor:
+    def linear_maximiser(self, gradient: Tensor) -> Tensor:
         """Spend the radius greedily, on the steepest features that have room."""
         corner = self._box_corner(gradient)
         typical_room = corner[:8].abs().mean().item()

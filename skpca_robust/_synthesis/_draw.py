@@ -12,7 +12,7 @@ import joblib
 import numpy as np
 from sklearn.base import clone
 
-from .._rows import Rows, check_rows, dense, sample_rows
+from .._utils._rows import Rows, check_rows, dense, sample_rows
 from ._copula import GaussianCopula
 
 _MAX_COPULA_ROWS = 20_000

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._balls import BALLS, Ball
-from .._device import seeded_globally
-from ._surface import Surface
+from .._geometry._balls import BALLS, Ball
+from .._geometry._device import seeded_globally
+from .._model._local import LocalModel
 
 _STEPS = 100
 _RESTARTS = 10
@@ -42,7 +42,7 @@ def check_foolbox_attack(attack: Any, norm: str) -> None:
 class _Model(nn.Module):
     """Foolbox moves inputs within one range; the box here may differ by feature."""
 
-    def __init__(self, surface: Surface, inputs: Tensor, box: Ball | None) -> None:
+    def __init__(self, surface: LocalModel, inputs: Tensor, box: Ball | None) -> None:
         super().__init__()
         self.surface = replace(surface, origin=surface.features(-inputs))
         self.limits = None if box is None else (inputs + box.low, inputs + box.high)
@@ -55,7 +55,7 @@ class _Model(nn.Module):
 
 def foolbox_attack(
     attack: Any,
-    surface: Surface,
+    surface: LocalModel,
     ball: Ball,
     labels: Tensor,
     seed: int,

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import log_ndtr, ndtr
 
-from .._extras import import_extra
+from .._utils._extras import import_extra
 
 
 def analytic_sigma(epsilon: float, delta: float) -> float:

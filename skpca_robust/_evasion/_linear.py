@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from .._balls import Ball
-from ._findings import Findings
-from ._surface import Surface
+from .._geometry._balls import Ball
+from .._model._local import LocalModel
+from ._best import Findings
 
 
-def exact_attack(surface: Surface, ball: Ball, labels: Tensor) -> Tensor:
+def exact_attack(surface: LocalModel, ball: Ball, labels: Tensor) -> Tensor:
     """Return a perturbation that changes the class, for each row that has one.
 
     The margin of each rival is linear, so its maximum is the ball's best corner.
@@ -33,6 +33,8 @@ def exact_attack(surface: Surface, ball: Ball, labels: Tensor) -> Tensor:
         rows = (findings.is_open & (ceiling[:, rank] >= 0)).nonzero()[:, 0]
         if not len(rows):
             break
-        u = ball[rows].best_corner(weights[rivals[rows, rank]] - weights[labels[rows]])
+        u = ball[rows].linear_maximiser(
+            weights[rivals[rows, rank]] - weights[labels[rows]]
+        )
         findings.offer(rows, u, surface[rows].logits(u), labels[rows])
     return findings.u

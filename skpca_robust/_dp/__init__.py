@@ -1,0 +1,1 @@
+"""Differential privacy: mechanisms, clipping and accounting."""

@@ -1,0 +1,1 @@
+"""Balls cut by boxes: linear maximiser, step and projection."""

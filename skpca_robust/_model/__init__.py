@@ -1,0 +1,1 @@
+"""A fitted pipeline as a function, with one forward and one backward pass."""

@@ -1,0 +1,1 @@
+"""Fitted scikit-learn steps, read as functions without torch."""

@@ -1,0 +1,1 @@
+"""Validation of rows, labels and parameters; intervals."""

@@ -1,1 +1,0 @@
-"""Attacks on tensors, which know nothing of scikit-learn."""
