@@ -16,11 +16,12 @@ import skpca_robust as sr
 
 def fitted_search():
     mlp = sr.RobustMLPClassifier(
-        (8,),
+        (32,),
         adversarial=True,
         eps=0.01,
-        max_epochs=20,
-        learning_rate=0.1,
+        max_epochs=60,
+        patience=None,
+        learning_rate=0.03,
         random_state=0,
     )
     scoring = {
