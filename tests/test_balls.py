@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose
 from oracles import ORDERS, assert_within, best_gain
 
-from skpca_robust._geometry._balls import BALLS
+from skpca_robust._geometry._norms import BALLS
 
 CASES = [(norm, radius) for norm in ORDERS for radius in (0.05, 1.5, 12.0, 500.0)]
 
@@ -17,7 +17,8 @@ def random_ball(norm, radius, width=90):
     X[0], X[1], X[11] = 0, 1, 0.999
     slope = rng.standard_cauchy(X.shape) * (rng.random(X.shape) < 0.9)
     slope[2] = 0
-    return BALLS[norm](radius, torch.tensor(-X), torch.tensor(1 - X)), X, slope
+    low, high = (torch.tensor(side).clamp(-radius, radius) for side in (-X, 1 - X))
+    return BALLS[norm](torch.full_like(low[:, :1], radius), low, high), X, slope
 
 
 @pytest.mark.parametrize(("norm", "radius"), CASES)
@@ -29,14 +30,16 @@ def test_linear_maximiser_is_optimal(norm, radius):
         best_gain(g, -x, 1 - x, norm, radius) for g, x in zip(slope, X, strict=True)
     ]
     assert_allclose((corner * slope).sum(axis=1), expected, rtol=1e-7, atol=1e-9)
-    single = ball.in_float32().linear_maximiser(torch.tensor(slope).float()).numpy()
+    single = (
+        ball.to(torch.float32).linear_maximiser(torch.tensor(slope).float()).numpy()
+    )
     assert_allclose((single * slope).sum(axis=1), expected, rtol=2e-3, atol=1e-6)
 
 
 @pytest.mark.parametrize(("norm", "radius"), CASES)
 def test_projection_is_the_nearest_point(norm, radius):
     ball, X, _ = random_ball(norm, radius)
-    point = np.random.default_rng(1).random(X.shape) - X
+    point = np.clip(np.random.default_rng(1).random(X.shape) - X, -radius, radius)
     nearest = ball.project(torch.tensor(point)).numpy()
     assert_within(X + nearest, X, norm, radius, slack=1e-9)
     # A point is the projection if no point of the set lies further along the residual.
@@ -46,7 +49,9 @@ def test_projection_is_the_nearest_point(norm, radius):
 
 def test_l1_projection_treats_each_row_by_itself():
     points = torch.tensor([[3, 1, 0], [0.1, 0.1, 0.1]])
-    ball = BALLS["l1"](1, torch.full((2, 3), -9.0), torch.full((2, 3), 9.0))
+    ball = BALLS["l1"](
+        torch.ones(2, 1), torch.full((2, 3), -9.0), torch.full((2, 3), 9.0)
+    )
     assert_allclose(ball.project(points), [[1, 0, 0], [0.1, 0.1, 0.1]], atol=1e-6)
 
 

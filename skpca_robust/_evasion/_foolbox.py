@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._geometry._balls import BALLS, Ball
+from .._geometry._ball import Ball
 from .._geometry._device import seeded_globally
+from .._geometry._norms import BALLS
 from .._model._local import LocalModel
 
 _STEPS = 100
@@ -86,7 +87,7 @@ def foolbox_attack(
                 device=inputs.device,
             )
             _, moved, won = attack(
-                model, inputs[rows], labels[rows], epsilons=ball.radius
+                model, inputs[rows], labels[rows], epsilons=float(ball.radius[0])
             )
             u[rows[won]] = (moved.detach() - inputs[rows])[won]
             rows = rows[~won]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._geometry._balls import Ball
+from .._geometry._ball import Ball
 from .._model._local import LocalModel
 from ._best import Findings
 
@@ -16,7 +16,7 @@ def exact_attack(surface: LocalModel, ball: Ball, labels: Tensor) -> Tensor:
     weights = surface.factors[0].T.contiguous()
     findings = Findings(surface.origin, ball.low)
     present, position = labels.unique(return_inverse=True)
-    reach = ball.radius * torch.cdist(
+    reach = torch.cdist(
         weights[present],
         weights,
         p=ball.dual_order,
@@ -24,7 +24,9 @@ def exact_attack(surface: LocalModel, ball: Ball, labels: Tensor) -> Tensor:
     )
     # Without the box, a margin would rise to this. Most rivals fall short even so.
     ceiling = (
-        surface.origin - surface.origin.gather(1, labels[:, None]) + reach[position]
+        surface.origin
+        - surface.origin.gather(1, labels[:, None])
+        + ball.radius * reach[position]
     )
     ceiling, rivals = ceiling.scatter(1, labels[:, None], -torch.inf).sort(
         descending=True

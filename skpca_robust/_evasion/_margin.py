@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._geometry._balls import Ball
+from .._geometry._ball import Ball
 from .._model._heads import DenseHead, Objective
 from .._model._local import LocalModel
 from .._utils._params import check_count

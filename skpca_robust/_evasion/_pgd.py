@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._geometry._balls import Ball
+from .._geometry._ball import Ball
 from .._model._local import LocalModel
 
 

@@ -13,7 +13,8 @@ from .._steps._affine import Affine
 from .._utils._columns import Bounds, Columns, PerFeature, split_bounds
 from .._utils._params import check_size
 from .._utils._rows import Rows, column_range, dense
-from ._balls import BALLS, Ball
+from ._ball import Ball
+from ._norms import BALLS
 
 Norms = str | Sequence[str]
 Radii = float | Sequence[float]
@@ -135,4 +136,5 @@ class Box:
             low, high = (
                 torch.where(self.scale > 0, s / self.scale, 0) for s in (low, high)
             )
-        return BALLS[norm](radius, low, high)
+        radii = torch.full_like(X[:, :1], radius)
+        return BALLS[norm](radii, low.clamp_min_(-radius), high.clamp_max_(radius))

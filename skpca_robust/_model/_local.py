@@ -22,10 +22,10 @@ class LocalModel:
     def __getitem__(self, rows: Tensor) -> Self:
         return replace(self, origin=self.origin.index_select(0, rows))
 
-    def in_float32(self) -> Self:
-        """Return the surface in float32."""
-        factors = [factor.float() for factor in self.factors]
-        return replace(self, origin=self.origin.float(), factors=factors)
+    def to(self, dtype: torch.dtype) -> Self:
+        """Return the model with its origin and factors in another precision."""
+        factors = [factor.to(dtype) for factor in self.factors]
+        return replace(self, origin=self.origin.to(dtype), factors=factors)
 
     def features(self, u: Tensor) -> Tensor:
         """Return what the head sees once the rows have moved by `u`."""

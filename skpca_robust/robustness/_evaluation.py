@@ -106,7 +106,7 @@ class Trial:
         is_ours = attack == "auto" or isinstance(attack, MarginAttack)
         if is_ours and self.twin.is_linear:
             return exact_attack(surface, ball, labels)
-        surface, ball = surface.in_float32(), ball.in_float32()
+        surface, ball = surface.to(torch.float32), ball.to(torch.float32)
         self._warn_if_flat(surface)
         if is_ours:
             effort = MarginAttack() if attack == "auto" else attack
