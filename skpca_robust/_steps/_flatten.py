@@ -17,18 +17,30 @@ class Step(NamedTuple):
         return f"step {self.name!r} ({kind})" if self.name else kind
 
 
-def flatten(estimator: Any, name: str = "") -> list[Step]:
-    """Return the steps that a row passes through, in order."""
+def flatten(estimator: Any, name: str = "", *, samplers: bool = False) -> list[Step]:
+    """Return the steps that a row passes through, in order.
+
+    Samplers act only in `fit`, and are left out unless `samplers` asks for them.
+    """
     if estimator is None or isinstance(estimator, str):
         return []
     if isinstance(estimator, FrozenEstimator):
-        return flatten(estimator.estimator, name)
+        return flatten(estimator.estimator, name, samplers=samplers)
+    if is_sampler(estimator) and not samplers:
+        return []
     if hasattr(estimator, "best_estimator_"):
-        return flatten(estimator.best_estimator_, name)
+        return flatten(estimator.best_estimator_, name, samplers=samplers)
     if isinstance(estimator, Pipeline):
         return [
             step
             for key, child in estimator.steps
-            for step in flatten(child, f"{name}__{key}" if name else key)
+            for step in flatten(
+                child, f"{name}__{key}" if name else key, samplers=samplers
+            )
         ]
     return [Step(name, estimator)]
+
+
+def is_sampler(estimator: Any) -> bool:
+    """Whether this is one of imbalanced-learn's samplers, and not a pipeline of them."""
+    return hasattr(estimator, "fit_resample") and not isinstance(estimator, Pipeline)
