@@ -1,0 +1,1 @@
+"""Certificates behind one interface: (model, ball, labels) -> proved rows."""
