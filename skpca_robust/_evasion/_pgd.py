@@ -1,30 +1,35 @@
-"""Projected gradient ascent on the cross-entropy, for adversarial training."""
+"""Projected gradient ascent, for adversarial training."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from .._geometry._ball import Ball
 from .._model._local import LocalModel
+from ._search import Loss, cross_entropy, loss_gradient
 
 
-def pgd(
-    surface: LocalModel,
-    ball: Ball,
-    labels: Tensor,
-    steps: int,
-    step_size: float,
-    generator: torch.Generator,
-) -> Tensor:
-    """Return the perturbation after `steps` steps from a random start."""
-    own = labels[:, None]
+@dataclass(frozen=True)
+class PGD:
+    """The attack of Madry et al.: small steps from a random start.
 
-    def cross_entropy_slope(logits: Tensor) -> Tensor:
-        # Divided by 1 - p(label): the direction is the same, but it does not round
-        # to nothing when the model is confident.
-        return logits.scatter(1, own, -torch.inf).softmax(dim=1).scatter_(1, own, -1.0)
+    `step_sizes` has a length for each kind of ball. Without one, the steps add up
+    to 2.5 radii.
+    """
 
-    u = ball.random_start(generator)
-    for _ in range(steps):
-        slope = surface.head.gradient([surface.features(u)], cross_entropy_slope)
-        u = ball.ascend(u, surface.to_input(slope), step_size)
-    return u
+    generator: torch.Generator
+    steps: int = 10
+    step_sizes: Mapping[type[Ball], float] = field(default_factory=dict)
+    loss: Loss = cross_entropy
+
+    def __call__(self, model: LocalModel, ball: Ball, labels: Tensor) -> Tensor:
+        """Return the perturbation after the last step."""
+        objective = self.loss(model, labels)
+        size = self.step_sizes.get(type(ball)) or ball.radius * (2.5 / self.steps)
+        u = ball.random_start(self.generator)
+        for _ in range(self.steps):
+            gradient = loss_gradient(model, model.features(u), objective)
+            u = ball.ascend(u, gradient, size)
+        return u

@@ -56,18 +56,22 @@ class Ball(ABC):
     def project(self, point: Tensor) -> Tensor:
         """Return the point of the set that is nearest to a point of the box."""
 
-    def ascend(self, point: Tensor, gradient: Tensor, size: float) -> Tensor:
+    def ascend(self, point: Tensor, gradient: Tensor, size: float | Tensor) -> Tensor:
         """Take the steepest step of this norm that the box allows, then project.
 
         It may overwrite `point` and `gradient`.
         """
         reach = replace(
             self,
-            radius=torch.full_like(self.radius, size),
+            radius=torch.zeros_like(self.radius).add_(size),
             low=self.low - point,
             high=self.high - point,
         )
         return self.project(reach.linear_maximiser(gradient).add_(point))
+
+    def count_sorted(self) -> int:
+        """Return an `n_sorted` that suits boxes as wide as these."""
+        return 1
 
     def random_start(self, generator: torch.Generator) -> Tensor:
         """Return a random point of the set."""

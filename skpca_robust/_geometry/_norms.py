@@ -24,9 +24,9 @@ class LinfBall(Ball):
         """Clamp each column."""
         return point.clamp(self.low, self.high)
 
-    def ascend(self, point: Tensor, gradient: Tensor, size: float) -> Tensor:
+    def ascend(self, point: Tensor, gradient: Tensor, size: float | Tensor) -> Tensor:
         """Step along the sign of the gradient."""
-        return point.add_(gradient.sign_(), alpha=size).clamp_(self.low, self.high)
+        return point.add_(gradient.sign_().mul_(size)).clamp_(self.low, self.high)
 
     def _spend(
         self, point: Tensor, floor: Tensor, step: Tensor, rest: Tensor
@@ -100,6 +100,11 @@ class L1Ball(Ball):
         corner = self._box_corner(gradient)
         count = self.n_sorted or self.columns_needed(corner[:8], self.radius[:8])
         return self._fill(corner.sign().mul_(gradient), corner, count)
+
+    def count_sorted(self) -> int:
+        """Allow for rows that have half of each column's range left."""
+        room = (self.high - self.low) / 2
+        return max(32, self.columns_needed(room, self.radius))
 
     @staticmethod
     def columns_needed(room: Tensor, radius: Tensor) -> int:

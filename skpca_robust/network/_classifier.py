@@ -3,32 +3,31 @@
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy.special import softmax
-from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import check_scalar
 from sklearn.utils.class_weight import compute_class_weight
 
-from .._geometry._box import Norms, Radii, Threat, check_budgets, check_limits
+from .._evasion._frank_wolfe import FrankWolfe
+from .._evasion._pgd import PGD
+from .._geometry._ball import Ball
+from .._geometry._box import Norms, Radii, check_budgets, check_limits
 from .._geometry._device import check_device, seeded_globally, to_tensor
-from .._model._logits import Logits
-from .._model._network import FittedNetwork
-from .._steps._affine import Affine
-from .._utils._columns import Bounds, Columns, PerFeature, PlainSettings
+from .._geometry._norms import BALLS
+from .._utils._columns import Bounds, PerFeature
 from .._utils._labels import check_labels
 from .._utils._params import RandomState, check_count, check_flag, check_size, draw_seed
-from .._utils._rows import Rows, check_rows, dense, record_columns, row_blocks
-from ._adversary import Adversary
+from .._utils._rows import check_rows, dense, record_columns
+from ._base import BaseNetworkClassifier
 from ._mlp import MLP
 from ._training import Task, hold_out, train
 from ._upstream import Upstream
 from ._user_module import UserModule, prepare
 
 
-class RobustMLPClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
+class RobustMLPClassifier(BaseNetworkClassifier):
     """A ReLU network trained with Adam, optionally against PGD attacks.
 
     With ``adversarial=True`` and steps before it, put it in a
@@ -57,6 +56,9 @@ class RobustMLPClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
     feature_scale : float, array-like, dict or None, default=None
         A perturbation is measured as ``delta / feature_scale``, and 0 freezes a
         feature. Columns that a mapping leaves out have scale 1.
+    attack : {"pgd", "fast"}, default="pgd"
+        The attack to train on. "fast" takes two Frank-Wolfe steps from the clean
+        row. PGD picks the best epoch either way.
     attack_steps : int, default=10
         The number of PGD steps, from a random start.
     attack_step_size : float, tuple of float or None, default=None
@@ -117,8 +119,6 @@ class RobustMLPClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
     array([0, 1, 2])
     """
 
-    __metadata_request__fit: ClassVar = {"upstream": True}
-
     def __init__(
         self,
         hidden_layer_sizes: int | Sequence[int] = (256,),
@@ -130,6 +130,7 @@ class RobustMLPClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
         eps: Radii = 0.1,
         bounds: Bounds | None = (0, 1),
         feature_scale: PerFeature | None = None,
+        attack: str = "pgd",
         attack_steps: int = 10,
         attack_step_size: Radii | None = None,
         learning_rate: float = 1e-3,
@@ -150,6 +151,7 @@ class RobustMLPClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
         self.eps = eps
         self.bounds = bounds
         self.feature_scale = feature_scale
+        self.attack = attack
         self.attack_steps = attack_steps
         self.attack_step_size = attack_step_size
         self.learning_rate = learning_rate
@@ -162,6 +164,11 @@ class RobustMLPClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
         self.random_state = random_state
         self.verbose = verbose
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A saved model may lack parameters, which then take their defaults.
+        super().__setstate__(vars(RobustMLPClassifier()) | state)
+
+    @torch.inference_mode(False)
     def fit(self, X: Any, y: Any, *, upstream: Upstream | None = None) -> Self:
         """Train the network.
 
@@ -189,18 +196,20 @@ class RobustMLPClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
                 f"y has one class, {classes.tolist()[0]!r}. Give rows of two or more."
             )
         features = to_tensor(dense(rows, np.float32), device)
-        adversary, trained_through = None, None
+        adversary = None
         if self.adversarial:
-            adversary, trained_through = self._adversary(X, rows, features, upstream)
+            adversary = self._adversary(X, rows, features, upstream)
+        seed = draw_seed(self.random_state)
+        generator = torch.Generator(device).manual_seed(seed)
+        pgd = PGD(generator, self.attack_steps, self._step_sizes())
         task = Task(
             features,
             to_tensor(labels, device, torch.int64),
             self._class_weight(classes, y, device),
             adversary,
+            FrankWolfe() if self.attack == "fast" else pgd,
+            pgd,
         )
-
-        seed = draw_seed(self.random_state)
-        generator = torch.Generator(device).manual_seed(seed)
         with nullcontext() if self.module is None else seeded_globally(seed, device):
             network = self._network(features, len(classes), generator)
             self.history_, self.best_epoch_ = train(
@@ -214,90 +223,20 @@ class RobustMLPClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
                 patience=self.patience,
                 verbose=self.verbose,
             )
-        self._keep(network.cpu())
-        self.classes_ = classes
-        self._trained_through = trained_through
+        self._keep(network, classes, adversary)
         record_columns(self, X, rows)
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return the logits.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes) or (n_samples,)
-            With two classes, the second logit less the first.
-        """
-        logits = self._logits(X)
-        return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the probability of each class.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            In the order of `classes_`.
-        """
-        return softmax(self._logits(X), axis=1)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the likeliest class.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            Labels from `classes_`.
-        """
-        best = self._logits(X).argmax(axis=1)
-        return self.classes_[best]
-
-    def _logits(self, X: Any) -> np.ndarray:
-        rows = check_rows(X, self)
-        logits = np.empty((rows.shape[0], len(self.classes_)))
-        for span, block in row_blocks(rows, width=2048):
-            if hasattr(self, "module_"):
-                with torch.no_grad():
-                    logits[span] = Logits(self.module_)(torch.tensor(block)).numpy()
-                continue
-            n_linear = 1 if self.bottleneck_ is None else 2
-            for depth, weight in enumerate(self.coefs_):
-                block = block if depth < n_linear else np.maximum(block, 0)
-                block = block @ weight + self.intercepts_[depth]
-            logits[span] = block
-        return logits
-
-    def _hidden_sizes(self) -> list[int]:
-        sizes = self.hidden_layer_sizes
-        return list(sizes) if np.ndim(sizes) else [sizes]  # type: ignore[arg-type, list-item]
-
-    def _attacks(self) -> list[tuple[str, float, float]]:
-        """Return the norm, the radius and the step size of each attack."""
-        budgets = check_budgets(self.norm, self.eps)
-        sizes: Any = self.attack_step_size
-        if sizes is None:
-            return [(norm, eps, 2.5 * eps / self.attack_steps) for norm, eps in budgets]
-        sizes = np.atleast_1d(sizes).tolist()
-        if len(sizes) != len(budgets):
+    def _step_sizes(self) -> dict[type[Ball], float]:
+        if self.attack_step_size is None:
+            return {}
+        balls = [BALLS[norm] for norm, _ in check_budgets(self.norm, self.eps)]
+        sizes = np.atleast_1d(self.attack_step_size).tolist()
+        if len(sizes) != len(balls):
             raise ValueError("Give one attack_step_size for each norm, or None.")
         for size in sizes:
             check_size(size, "attack_step_size")
-        return [(*budget, size) for budget, size in zip(budgets, sizes, strict=True)]
+        return dict(zip(balls, sizes, strict=True))
 
     def _check_params(self) -> None:
         for size in self._hidden_sizes():
@@ -309,7 +248,10 @@ class RobustMLPClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
         check_flag(self.adversarial, "adversarial")
         check_size(self.learning_rate, "learning_rate")
         check_limits(self.bounds, self.feature_scale)
-        self._attacks()
+        check_budgets(self.norm, self.eps)
+        self._step_sizes()
+        if self.attack not in ("pgd", "fast"):
+            raise ValueError(f"attack must be 'pgd' or 'fast', got {self.attack!r}.")
         if self.validation_size is not None:
             is_count = isinstance(self.validation_size, Integral)
             check_scalar(
@@ -342,32 +284,6 @@ class RobustMLPClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
             )
         return to_tensor(weights, device)
 
-    def _adversary(
-        self, X: Any, rows: Rows, features: torch.Tensor, upstream: Upstream | None
-    ) -> tuple[Adversary, np.ndarray]:
-        """Return the adversary, and the fingerprint of the map that it attacks."""
-        raw, affine = rows, Affine.identity(rows.shape[1])
-        if upstream is not None:
-            X, (raw, affine) = upstream.X, upstream.resolve(rows)
-        try:
-            columns = Columns.of(X, raw)
-            threat = Threat.resolve(columns, self.bounds, self.feature_scale)
-            threat.check_inside(raw)
-        except ValueError as error:
-            if upstream is not None:
-                raise
-            raise ValueError(
-                f"{error} If steps precede this classifier in a scikit-learn Pipeline, "
-                "the fix is instead `from skpca_robust import Pipeline` (or "
-                "make_pipeline), so that training attacks the raw input."
-            ) from None
-        if raw is not rows:
-            features = to_tensor(dense(raw, np.float32), features.device)
-        adversary = Adversary(
-            features, affine, threat, self._attacks(), self.attack_steps
-        )
-        return adversary, affine.fingerprint()
-
     def _network(
         self, features: torch.Tensor, n_classes: int, generator: torch.Generator
     ) -> torch.nn.Module:
@@ -375,23 +291,4 @@ class RobustMLPClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
             return prepare(self.module, features, n_classes)
         bottleneck = [] if self.bottleneck is None else [self.bottleneck]
         sizes = [features.shape[1], *bottleneck, *self._hidden_sizes(), n_classes]
-        return MLP(sizes, 1 + len(bottleneck), generator)
-
-    def _keep(self, network: torch.nn.Module) -> None:
-        for stale in ("module_", "coefs_", "intercepts_"):
-            self.__dict__.pop(stale, None)
-        self.bottleneck_ = self.bottleneck
-        if isinstance(network, MLP):
-            self.coefs_ = [
-                weight.detach().numpy().copy() for weight, _ in network.layers
-            ]
-            self.intercepts_ = [
-                bias.detach().numpy().copy() for _, bias in network.layers
-            ]
-        else:
-            self.module_: Any = network.module
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+        return MLP.random(sizes, 1 + len(bottleneck), generator)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -12,7 +12,10 @@ from skorch import NeuralNet
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ._adversary import Adversary, worst_of
+from .._evasion._pgd import PGD
+from .._evasion._search import Search
+from ._adversary import Adversary
+from ._losses import cross_entropy_to, worst_of
 from ._mlp import MLP
 
 History = list[dict[str, float]]
@@ -31,6 +34,8 @@ class Task:
     labels: Tensor
     class_weight: Tensor | None
     adversary: Adversary | None
+    search: Search
+    pgd: PGD
 
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Return the features and the labels of `rows`."""
@@ -73,10 +78,8 @@ class _Net(NeuralNet):
         features, labels = task.batch(batch)
         if task.adversary is not None:
             _set_training(network, False)
-            tries = task.adversary.attack(
-                network, batch, features, labels, self.generator
-            )
-            features = worst_of(network, tries, labels)
+            tries = task.adversary.attack(network, batch, features, labels, task.search)
+            features = worst_of(network, tries, cross_entropy_to(labels))
         _set_training(network, True)
         loss = task.losses(network(features), labels, "mean")
         loss.backward()
@@ -172,12 +175,13 @@ def _validate(network: nn.Module, task: Task, valid_rows: Tensor) -> dict[str, f
     _set_training(network, False)
     # Each epoch faces the same random starts, so that epochs compare fairly.
     generator = torch.Generator(valid_rows.device).manual_seed(0)
+    pgd = replace(task.pgd, generator=generator)
     results = []
     for rows in valid_rows.split(_VALIDATION_BATCH):
         features, labels = task.batch(rows)
         inputs = [features]
         if task.adversary is not None:
-            inputs += task.adversary.attack(network, rows, features, labels, generator)
+            inputs += task.adversary.attack(network, rows, features, labels, pgd)
         logits = [network(features) for features in inputs]
         hits = torch.stack([scores.argmax(dim=1) == labels for scores in logits])
         losses = torch.stack([task.losses(scores, labels, "none") for scores in logits])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from oracles import ORDERS, assert_within, best_gain
 
 from skpca_robust._geometry._norms import BALLS
+from tests.oracles import ORDERS, assert_within, best_gain
 
 CASES = [(norm, radius) for norm in ORDERS for radius in (0.05, 1.5, 12.0, 500.0)]
 
