@@ -1,4 +1,4 @@
-"""Loaders for the data sets of the two papers.
+"""Loaders for MNIST, Fashion-MNIST and three LIBSVM tables.
 
 Each reads `data_home`, or the folder that ``SKPCA_ROBUST_DATA`` names, or
 ``~/.cache/skpca_robust``, and downloads into it the files that are missing.
@@ -6,6 +6,7 @@ Each reads `data_home`, or the folder that ``SKPCA_ROBUST_DATA`` names, or
 
 import gzip
 import hashlib
+import io
 import os
 import shutil
 import zlib
@@ -53,10 +54,11 @@ _DIGESTS = {
         "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
     ),
 }
-_LIBSVM_SHAPES = {
-    "heart_scale": (270, 13),
-    "mushrooms": (8124, 112),
-    "a9a": (32561, 123),
+# Rows, columns and values that are not zero. Copies differ in labels and white space.
+_LIBSVM_SIZES = {
+    "heart_scale": (270, 13, 3378),
+    "mushrooms": (8124, 112, 170_604),
+    "a9a": (32561, 123, 451_592),
 }
 _DAMAGE = (OSError, EOFError, ValueError, zlib.error, HTTPException)
 
@@ -77,6 +79,15 @@ def fetch_mnist(data_home: _Home = None, *, verbose: bool = False) -> _Split:
         Pixels in [0, 1], as float32.
     y_train, y_test : ndarray
         Labels from 0 to 9.
+
+    See Also
+    --------
+    fetch_fashion_mnist : Harder images in the same format.
+
+    References
+    ----------
+    Y. LeCun, L. Bottou, Y. Bengio and P. Haffner, "Gradient-based learning applied to
+    document recognition", Proceedings of the IEEE, 1998.
 
     Examples
     --------
@@ -102,6 +113,15 @@ def fetch_fashion_mnist(data_home: _Home = None, *, verbose: bool = False) -> _S
     -------
     X_train, X_test, y_train, y_test : ndarray
         As from :func:`fetch_mnist`.
+
+    See Also
+    --------
+    fetch_mnist : Handwritten digits in the same format.
+
+    References
+    ----------
+    H. Xiao, K. Rasul and R. Vollgraf, "Fashion-MNIST: a novel image dataset for
+    benchmarking machine learning algorithms", arXiv:1708.07747, 2017.
 
     Examples
     --------
@@ -135,6 +155,15 @@ def fetch_libsvm(
     y : ndarray of shape (n_samples,)
         0 for the lower label in the file, and 1 for the higher.
 
+    See Also
+    --------
+    sklearn.datasets.load_svmlight_file : Reads any file in this format.
+
+    References
+    ----------
+    C.-C. Chang and C.-J. Lin, "LIBSVM: a library for support vector machines", ACM
+    Transactions on Intelligent Systems and Technology, 2011.
+
     Examples
     --------
     >>> from skpca_robust.datasets import fetch_libsvm
@@ -142,9 +171,9 @@ def fetch_libsvm(
     >>> X.shape
     (270, 13)
     """
-    if name not in _LIBSVM_SHAPES:
-        raise ValueError(f"name must be one of {list(_LIBSVM_SHAPES)}, got {name!r}.")
-    read = partial(_read_libsvm, shape=_LIBSVM_SHAPES[name])
+    if name not in _LIBSVM_SIZES:
+        raise ValueError(f"name must be one of {list(_LIBSVM_SIZES)}, got {name!r}.")
+    read = partial(_read_libsvm, size=_LIBSVM_SIZES[name])
     return _fetch("libsvm", name, read, data_home, verbose)
 
 
@@ -166,10 +195,19 @@ def _read_idx(path: Path, digest: str) -> np.ndarray:
     return np.divide(pixels, 255, dtype=np.float32)
 
 
-def _read_libsvm(path: Path, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    X, y = load_svmlight_file(path, n_features=shape[1])
-    if X.shape != shape:
-        raise ValueError(f"it has shape {X.shape}, not {shape}")
+def _read_libsvm(path: Path, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    n_rows, n_columns, n_values = size
+    text = path.read_text(encoding="utf-8-sig")
+    X, y = load_svmlight_file(
+        io.BytesIO(text.encode()), n_features=n_columns, zero_based=False
+    )
+    if X.shape[0] != n_rows:
+        raise ValueError(f"it has {X.shape[0]} rows, not {n_rows}")
+    # A row that is cut short still parses, and some whole copies lack the last newline.
+    if not text.endswith("\n") and X.count_nonzero() != n_values:
+        raise ValueError("its last row is cut short")
+    if len(labels := np.unique(y)) != 2:
+        raise ValueError(f"it has {len(labels)} labels, not 2")
     return X.toarray(), (y == y.max()).astype(np.int64)
 
 
@@ -206,6 +244,7 @@ def _fetch(
 
 
 def _download(url: str, path: Path, verbose: bool) -> None:
+    # scikit-learn's fetch_file has neither a timeout nor a progress bar.
     with urlopen(url, timeout=60) as response, path.open("wb") as file:
         progress = {"total": response.length, "desc": path.name, "disable": not verbose}
         with tqdm.wrapattr(response, "read", **progress) as source:

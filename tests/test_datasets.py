@@ -82,3 +82,25 @@ def test_images_are_checked_once_gunzipped(publisher, tmp_path, monkeypatch):
 def test_an_unknown_name_lists_the_known_ones():
     with pytest.raises(ValueError, match="mushrooms"):
         datasets.fetch_libsvm("heart")
+
+
+@pytest.mark.parametrize("cut", range(2, 20))
+def test_a_libsvm_file_cut_short_is_refused_by_name(tmp_path, cut):
+    (tmp_path / "libsvm").mkdir()
+    content = HEART[:-7] + b"-1 2:1 5:0.25 13:-1\n"
+    (tmp_path / "libsvm" / "heart_scale").write_bytes(content[:-cut])
+    with pytest.raises(OSError, match="heart_scale is damaged"):
+        datasets.fetch_libsvm("heart_scale", tmp_path)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_whole_libsvm_file_needs_no_last_newline(tmp_path, newline):
+    expected = (np.arange(270 * 13) >= 270 * 13 - 3378).reshape(13, 270).T
+    lines = [
+        f"{i % 2} " + " ".join(f"{j + 1}:1" for j in np.flatnonzero(row))
+        for i, row in enumerate(expected)
+    ]
+    (tmp_path / "libsvm").mkdir()
+    content = newline.join(lines).encode("utf-8-sig")
+    (tmp_path / "libsvm" / "heart_scale").write_bytes(content)
+    assert np.array_equal(datasets.fetch_libsvm("heart_scale", tmp_path)[0], expected)

@@ -1,6 +1,9 @@
 """The ctgan package, behind the synthesizer interface."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +16,18 @@ from .._utils._levels import find_levels
 from .._utils._params import RandomState, check_count, draw_seed
 from .._utils._rows import check_rows, dense, record_columns
 
+# ctgan draws from NumPy's and torch's global generators, which it swaps for its own.
+_generators_lock = threading.RLock()
+
 
 class CTGANSynthesizer(BaseEstimator):
     """Synthesise table rows with CTGAN (Xu et al., 2019).
 
     It needs the ``ctgan`` extra, which is under the Business Source License.
+
+    **A fitted or pickled synthesizer holds training values**: every value of each
+    discrete column, and which rows have it; and the means and spreads of clusters in
+    the other columns. Guard it as you would the data.
 
     Parameters
     ----------
@@ -27,17 +37,30 @@ class CTGANSynthesizer(BaseEstimator):
         The number of rows in a batch. It must be even.
     ctgan_params : dict or None, default=None
         Further arguments of ``ctgan.CTGAN``, such as ``{"enable_gpu": True}``.
+        ``log_frequency`` is False unless set here: with True, as in Xu et al., rare
+        categories are drawn several times too often.
     random_state : int, RandomState or None, default=None
-        Seeds training and sampling.
+        Seeds training and sampling. Fits in threads take turns, so that they repeat,
+        unless other code draws from NumPy's or torch's global generator meanwhile.
     verbose : int, default=0
         Whether to show a progress bar.
 
     Attributes
     ----------
     model_ : ctgan.CTGAN
-        The trained model.
+        The trained model. It works on standardised continuous columns.
     n_features_in_ : int
         The number of columns seen in `fit`.
+
+    See Also
+    --------
+    SyntheticPCA : PCA of a synthesizer's rows.
+    ReconstructionAttack : An attacker who has a synthesizer.
+
+    References
+    ----------
+    L. Xu, M. Skoularidou, A. Cuesta-Infante and K. Veeramachaneni, "Modeling tabular
+    data using conditional GAN", NeurIPS, 2019.
 
     Examples
     --------
@@ -47,6 +70,10 @@ class CTGANSynthesizer(BaseEstimator):
     >>> synthesizer.sample(5).shape
     (5, 4)
     """
+
+    # For a saved synthesizer whose model works in the data's own units.
+    _offset: Any = 0.0
+    _scale: Any = 1.0
 
     def __init__(
         self,
@@ -96,11 +123,17 @@ class CTGANSynthesizer(BaseEstimator):
             "pac": max(size for size in range(1, 11) if self.batch_size % size == 0),
             "verbose": bool(self.verbose),
             "enable_gpu": False,
+            "log_frequency": False,
         }
         model = ctgan.CTGAN(**{**settings, **(self.ctgan_params or {})})
         model.set_random_state(draw_seed(self.random_state))
-        model.fit(rows, sorted(discrete))
-        self.model_ = model
+        # ctgan's mixtures have an absolute floor on variance, and work in float32.
+        is_discrete = np.isin(np.arange(rows.shape[1]), list(discrete))
+        offset = np.where(is_discrete, 0, rows.mean(axis=0))
+        scale = np.where(is_discrete, 1, rows.std(axis=0))
+        with _ctgan_settings():
+            model.fit((rows - offset) / scale, sorted(discrete))
+        self.model_, self._offset, self._scale = model, offset, scale
         record_columns(self, X, rows)
         return self
 
@@ -119,4 +152,19 @@ class CTGANSynthesizer(BaseEstimator):
         """
         check_is_fitted(self)
         check_count(n_samples, "n_samples")
-        return dense(self.model_.sample(int(n_samples)))
+        with _ctgan_settings():
+            rows = dense(self.model_.sample(int(n_samples)))
+        return rows * self._scale + self._offset
+
+
+@contextmanager
+def _ctgan_settings() -> Iterator[None]:
+    """Give ctgan the global generators, gradients and float32, and then undo that."""
+    torch = import_module("torch")  # ctgan has loaded it
+    with _generators_lock, torch.inference_mode(False), torch.enable_grad():
+        dtype = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(dtype)

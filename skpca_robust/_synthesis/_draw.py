@@ -12,10 +12,12 @@ import joblib
 import numpy as np
 from sklearn.base import clone
 
+from .._utils._params import RandomState, draw_seed
 from .._utils._rows import Rows, check_rows, dense, sample_rows
 from ._copula import GaussianCopula
 
 _MAX_COPULA_ROWS = 20_000
+_MAX_VALUES = 500_000_000
 _CACHE_BYTES = 2**29
 
 # The cache belongs to the process: a search sends each task a new copy of a scorer.
@@ -33,6 +35,16 @@ def check_synthesizer(synthesizer: Any) -> None:
         )
 
 
+def check_draw_size(n_rows: int, n_columns: int) -> None:
+    """Refuse synthetic rows that would exhaust memory: they are always dense."""
+    if n_rows * n_columns > _MAX_VALUES:
+        raise ValueError(
+            f"This needs {n_rows} x {n_columns} dense synthetic values "
+            f"({8e-9 * n_rows * n_columns:.0f} GB), and the limit is {_MAX_VALUES:,}. "
+            "Use fewer rows or columns."
+        )
+
+
 def synthesize(
     synthesizer: Any,
     rows: Rows,
@@ -40,17 +52,22 @@ def synthesize(
     *,
     n_known: int,
     n_drawn: int,
-    seed: int,
+    random_state: RandomState,
 ) -> np.ndarray:
     """Train a copy of `synthesizer` on `n_known` of the rows, and draw `n_drawn`."""
     if synthesizer is None:
         n_known = min(n_known, _MAX_COPULA_ROWS)
+    seed = draw_seed(random_state)
     known = dense(rows[sample_rows(rows.shape[0], n_known, seed)])
-    key: Any = object()
-    # A synthesizer that cannot be pickled has no identity, and is trained each time.
-    with suppress(pickle.PicklingError, TypeError):
-        settings = getattr(synthesizer, "__dict__", synthesizer)
-        key = type(synthesizer), joblib.hash((settings, known, discrete, n_drawn, seed))
+    key = None
+    # Without a seed, or an identity that can be pickled, no draw is asked for twice.
+    if random_state is not None:
+        with suppress(pickle.PicklingError, TypeError, AttributeError):
+            settings = getattr(synthesizer, "__dict__", synthesizer)
+            digest = joblib.hash((settings, known, discrete, n_drawn, seed))
+            key = type(synthesizer), digest
+    if key is None:
+        return _train_and_draw(synthesizer, known, discrete, n_drawn, seed)
     with _cache_lock:
         if key not in _cache:
             _cache[key] = _train_and_draw(synthesizer, known, discrete, n_drawn, seed)

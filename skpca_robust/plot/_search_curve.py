@@ -1,5 +1,6 @@
 """The scores of a search against the number of components."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
@@ -8,12 +9,18 @@ import numpy as np
 
 from ._text import as_text
 
+# Beyond this, matplotlib's colours repeat.
+_MAX_LEGEND_LINES = 10
+_MAX_TICKS = 12
+
 
 class SearchCurveDisplay:
     """A panel for each score of a search, against m. Build it with :meth:`from_search`.
 
     Lines show the mean over folds, bands one standard deviation, and a star the
-    candidate that the search chose.
+    candidate that the search chose. A line joins only candidates that differ in
+    nothing but m. So each round of a halving search has its own lines, and the draws
+    of a randomized search are mostly lone points.
 
     Parameters
     ----------
@@ -27,15 +34,27 @@ class SearchCurveDisplay:
         The line that each candidate belongs to.
     best_index : int or None, default=None
         The chosen candidate.
+    band : (str, str) or None, default=None
+        Two of the scores, which share the last panel with the gap between them shaded.
 
     Attributes
     ----------
     axes_ : ndarray of matplotlib Axes
-        One for each score. Set by :meth:`plot`, like the rest.
+        One for each panel. Set by :meth:`plot`, like the rest.
     figure_ : matplotlib Figure
         The figure.
     lines_ : dict of str to list of Line2D
         The lines of each score.
+
+    See Also
+    --------
+    RobustnessCurveDisplay : Robust accuracy against the attack's radius.
+    sklearn.model_selection.ValidationCurveDisplay : One score against any parameter.
+
+    References
+    ----------
+    Al-Najjar and Megyeri, "PCA improves the adversarial robustness of neural networks",
+    whose Figures 1 and 2 are of this kind.
 
     Examples
     --------
@@ -50,6 +69,8 @@ class SearchCurveDisplay:
     (3, 5)
     """
 
+    band: Sequence[str] | None = None
+
     def __init__(
         self,
         *,
@@ -58,12 +79,14 @@ class SearchCurveDisplay:
         scores: Mapping[str, np.ndarray],
         groups: Sequence[str] | None = None,
         best_index: int | None = None,
+        band: Sequence[str] | None = None,
     ) -> None:
         self.param_name = param_name
         self.param_values = param_values
         self.scores = scores
         self.groups = groups
         self.best_index = best_index
+        self.band = band
 
     @classmethod
     def from_search(
@@ -72,21 +95,25 @@ class SearchCurveDisplay:
         *,
         param_name: str | None = None,
         scoring: str | Sequence[str] | None = None,
+        band: Sequence[str] | None = None,
         ax: Any = None,
     ) -> Self:
         """Draw a fitted search, with a line for each setting of its other parameters.
 
         Parameters
         ----------
-        search : fitted GridSearchCV or RandomizedSearchCV
-            The search.
+        search : fitted search
+            A grid, randomized or halving search.
         param_name : str or None, default=None
             The parameter on the horizontal axis. None takes the one that ends in
             ``n_components`` or ``bottleneck``, or the only one.
         scoring : str, list of str or None, default=None
             The names of the scores to draw. None draws all.
+        band : (str, str) or None, default=None
+            The names of a lower and an upper score, such as the proved and the attacked
+            accuracy. They share the last panel, with the gap between them shaded.
         ax : matplotlib Axes, list of Axes or None, default=None
-            One for each score. None makes a new figure.
+            One for each panel. None makes a new figure.
 
         Returns
         -------
@@ -102,10 +129,15 @@ class SearchCurveDisplay:
         names = [scoring] if isinstance(scoring, str) else scoring or available
         if not set(names) <= set(available):
             raise ValueError(f"scoring must be among {available}, got {scoring!r}.")
+        if band is not None and not len(band) == len({*band} & {*available}) == 2:
+            raise ValueError(
+                f"band must name two of the scores {available}, got {band!r}. Give the "
+                "search a dict of scorers."
+            )
         folds = range(search.n_splits_)
         scores = {
             name: np.column_stack([results[f"split{k}_test_{name}"] for k in folds])
-            for name in names
+            for name in [*names, *(band or ())]
         }
         keys = [_axis_key(params, param_name) for params in results["params"]]
         candidates = list(zip(results["params"], keys, strict=True))
@@ -113,8 +145,9 @@ class SearchCurveDisplay:
             param_name=keys[0] if len(set(keys)) == 1 else "m",
             param_values=[params[key] for params, key in candidates],
             scores=scores,
-            groups=[_describe(params, key) for params, key in candidates],
+            groups=_name_lines(results, keys),
             best_index=getattr(search, "best_index_", None),
+            band=band,
         )
         return display.plot(ax)
 
@@ -124,7 +157,7 @@ class SearchCurveDisplay:
         Parameters
         ----------
         ax : matplotlib Axes, list of Axes or None, default=None
-            One for each score. None makes a new figure.
+            One for each panel. None makes a new figure.
 
         Returns
         -------
@@ -133,58 +166,74 @@ class SearchCurveDisplay:
         """
         import matplotlib.pyplot as plt
 
-        n_panels = len(self.scores)
+        panels: list[Sequence[str]] = [
+            [name] for name in self.scores if name not in (self.band or ())
+        ]
+        panels += [self.band] if self.band else []
         if ax is None:
             _, ax = plt.subplots(
-                1, n_panels, figsize=(4.2 * n_panels, 3.4), layout="constrained"
+                1, len(panels), figsize=(4.2 * len(panels), 3.4), layout="constrained"
             )
         self.axes_ = np.ravel(ax)
-        if len(self.axes_) != n_panels:
+        if len(self.axes_) != len(panels):
             raise ValueError(
-                f"There are {n_panels} scores, and {len(self.axes_)} axes. Pass axes for "
-                "each, or choose with scoring=."
+                f"There are {len(panels)} scores or bands, and {len(self.axes_)} axes. "
+                "Pass axes for each, or choose with scoring=."
             )
-        self.lines_ = {
-            name: self._draw(panel, name)
-            for name, panel in zip(self.scores, self.axes_, strict=True)
-        }
-        if self.axes_[0].get_legend_handles_labels()[0]:
-            self.axes_[0].legend(fontsize="small")
+        self.lines_: dict[str, list[Any]] = {name: [] for name in self.scores}
+        for panel, names in zip(self.axes_, panels, strict=True):
+            self._draw(panel, names)
+            has_legend = panel is self.axes_[0] or len(names) == 2
+            if has_legend and panel.get_legend_handles_labels()[0]:
+                panel.legend(fontsize="small")
         self.figure_ = self.axes_[0].figure
         return self
 
-    def _draw(self, ax: Any, name: str) -> list[Any]:
-        ticks = list(dict.fromkeys(self.param_values))
-        if all(isinstance(value, Real) for value in ticks):
-            x = np.array(self.param_values, dtype=float)
-            positions = np.array(ticks, dtype=float)
-            if x.max() >= 8 * x.min() > 0:
-                ax.set_xscale("log")
-                ax.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
-        else:
-            x = np.array([ticks.index(value) for value in self.param_values])
-            positions = np.arange(len(ticks))
-        mean, spread = self.scores[name].mean(axis=1), self.scores[name].std(axis=1)
+    def _draw(self, ax: Any, names: Sequence[str]) -> None:
+        """Draw one score with its spread over folds, or two with the gap between."""
+        x = self._place_ticks(ax)
+        means = np.array([self.scores[name].mean(axis=1) for name in names])
+        spread = self.scores[names[0]].std(axis=1)
+        low, high = means if len(names) == 2 else (means[0] - spread, means[0] + spread)
         groups = np.array(self.groups or [""] * len(x))
-        lines = []
+        is_crowded = len(set(groups)) > _MAX_LEGEND_LINES
         for group in dict.fromkeys(groups):
             members = np.flatnonzero(groups == group)
             members = members[np.argsort(x[members])]
-            lines += ax.plot(
-                x[members], mean[members], marker="o", label=as_text(group)
-            )
-            band = (mean - spread)[members], (mean + spread)[members]
-            ax.fill_between(
-                x[members], *band, color=lines[-1].get_color(), alpha=0.2, lw=0
-            )
+            color = "gray" if is_crowded and len(members) == 1 else None
+            for name, mean, style in zip(names, means, ("o-", "v--"), strict=False):
+                words = [name, group] if len(names) == 2 else [group]
+                label = "" if is_crowded else as_text(", ".join(filter(None, words)))
+                (line,) = ax.plot(
+                    x[members], mean[members], style, color=color, label=label
+                )
+                self.lines_[name].append(line)
+                color = line.get_color()
+            extent = x[members], low[members], high[members]
+            if np.ptp(x[members]):
+                ax.fill_between(*extent, color=color, alpha=0.2, lw=0)
+            else:
+                ax.vlines(*extent, color=color, alpha=0.4)
         if (best := self.best_index) is not None:
             label = f"chosen: {as_text(self.param_values[best])}"
-            ax.scatter(
-                x[best], mean[best], s=220, marker="*", c="black", zorder=3, label=label
-            )
-        ax.set_xticks(positions, [as_text(tick) for tick in ticks])
-        ax.set(xlabel=as_text(self.param_name), ylabel=as_text(name))
-        return lines
+            star = {"s": 220, "marker": "*", "c": "black", "zorder": 3}
+            ax.scatter([x[best]] * len(names), means[:, best], label=label, **star)
+        ax.set(xlabel=as_text(self.param_name), ylabel=as_text(" to ".join(names)))
+
+    def _place_ticks(self, ax: Any) -> np.ndarray:
+        """Set up the horizontal axis, and return where each candidate lies on it."""
+        ticks = list(dict.fromkeys(self.param_values))
+        labels = [as_text(tick) for tick in ticks]
+        if not all(isinstance(value, Real) for value in ticks):
+            ax.set_xticks(range(len(ticks)), labels)
+            return np.array([ticks.index(value) for value in self.param_values])
+        x = np.array(self.param_values, dtype=float)
+        if x.max() >= 8 * x.min() > 0:
+            ax.set_xscale("log")
+        if len(ticks) <= _MAX_TICKS:
+            ax.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+            ax.set_xticks(np.array(ticks, dtype=float), labels)
+        return x
 
 
 def _axis_key(params: Mapping[str, Any], wanted: str | None) -> str:
@@ -202,9 +251,26 @@ def _axis_key(params: Mapping[str, Any], wanted: str | None) -> str:
     return matches[0]
 
 
-def _describe(params: Mapping[str, Any], axis_key: str) -> str:
-    return ", ".join(
-        f"{key.rpartition('__')[2]}={value}"
-        for key, value in params.items()
-        if key != axis_key
-    )
+def _name_lines(results: Mapping[str, Any], axis_keys: Sequence[str]) -> list[str]:
+    """Name each candidate's line. Those on one differ only along the axis."""
+    names: dict[frozenset[Any], str] = {}
+    uses: Counter[str] = Counter()
+    lines = []
+    for i, (params, axis) in enumerate(zip(results["params"], axis_keys, strict=True)):
+        others = {key: value for key, value in params.items() if key != axis}
+        if "iter" in results:  # Successive halving gives each round more resources.
+            others |= {"round": results["iter"][i]}
+            others |= {"n_resources": results["n_resources"][i]}
+        if len(set(axis_keys)) > 1:
+            others["m"] = axis
+        # Different settings can print alike, so lines are told apart by value.
+        identity = frozenset(
+            (key, value if isinstance(value, str | Real | None) else id(value))
+            for key, value in others.items()
+        )
+        if identity not in names:
+            name = ", ".join(f"{k.rpartition('__')[2]}={v}" for k, v in others.items())
+            uses[name] += 1
+            names[identity] = name if uses[name] == 1 else f"{name} ({uses[name]})"
+        lines.append(names[identity])
+    return lines

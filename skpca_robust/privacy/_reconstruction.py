@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 from .._synthesis._draw import check_synthesizer, synthesize
 from .._utils._columns import Columns
 from .._utils._levels import find_levels
-from .._utils._params import RandomState, check_count, check_size, draw_seed
+from .._utils._params import RandomState, check_count, check_size
 from .._utils._rows import Rows, float_dtype, row_blocks
 from ._alignment import nearest_rows
 from ._reconstruction_result import ReconstructionResult, summarize
@@ -154,7 +154,7 @@ class _Attacker:
             list(levels),
             n_known=max(round(settings.fraction * rows.shape[0]), 2),
             n_drawn=min(rows.shape[0], _MAX_SYNTHETIC_ROWS),
-            seed=draw_seed(settings.random_state),
+            random_state=settings.random_state,
         )
         scores = release.centred(self.synthetic) @ release.components.T
         mean = 0 if release.mean is None else release.mean

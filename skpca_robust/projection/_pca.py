@@ -56,6 +56,16 @@ class PCAProjector(BasePCA):
     feature_names_in_ : ndarray of str
         Their names, if all were strings.
 
+    See Also
+    --------
+    DPPCA : The same projection, with differential privacy.
+    RandomProjector : A baseline that ignores the data.
+    sklearn.decomposition.PCA : Centred PCA, with approximate solvers and whitening.
+
+    References
+    ----------
+    Al-Najjar and Megyeri, "PCA improves the adversarial robustness of neural networks".
+
     Examples
     --------
     >>> from sklearn.datasets import load_digits

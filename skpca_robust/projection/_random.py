@@ -31,6 +31,16 @@ class RandomProjector(BaseProjector):
     feature_names_in_ : ndarray of str
         Their names, if all were strings.
 
+    See Also
+    --------
+    PCAProjector : Projects onto the directions that hold most of the data.
+    sklearn.random_projection.GaussianRandomProjection : The same distribution.
+
+    References
+    ----------
+    Al-Najjar and Megyeri, "PCA improves the adversarial robustness of neural networks",
+    who use it as a baseline.
+
     Examples
     --------
     >>> import numpy as np

@@ -2,13 +2,14 @@
 
 from typing import Any, Self
 
-from .._synthesis._draw import check_synthesizer, synthesize
+from .._synthesis._draw import check_draw_size, check_synthesizer, synthesize
 from .._utils._columns import Columns
 from .._utils._levels import find_levels
-from .._utils._params import RandomState, draw_seed
-from .._utils._rows import check_rows, record_columns
+from .._utils._params import RandomState
+from .._utils._rows import check_finite, check_rows, record_columns
 from ._base import BasePCA
 from ._pca import PCAProjector
+from ._spectrum import check_gram_side
 
 _MAX_ROWS = 50_000
 
@@ -46,6 +47,16 @@ class SyntheticPCA(BasePCA):
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of str
         Their names, if all were strings.
+
+    See Also
+    --------
+    DPPCA : A defence with a guarantee.
+    CTGANSynthesizer : The synthesizer that Kwatra and Torra use.
+
+    References
+    ----------
+    S. Kwatra and V. Torra, "Data reconstruction attack against principal component
+    analysis", SocialSec, 2023.
 
     Examples
     --------
@@ -86,16 +97,20 @@ class SyntheticPCA(BasePCA):
             The fitted projector, which keeps neither the synthesizer nor its rows.
         """
         check_synthesizer(self.synthesizer)
-        rows = check_rows(X)
+        rows = check_rows(X, finite=False)
         n_samples, n_features = rows.shape
         self._check_params(n_features, n_samples)
+        n_drawn = min(n_samples, _MAX_ROWS)
+        check_gram_side(min(n_drawn, n_features), "Use fewer rows or columns.")
+        check_draw_size(n_drawn, n_features)
+        check_finite(rows)
         synthetic = synthesize(
             self.synthesizer,
             rows,
             list(find_levels(rows, Columns.of(X, rows), "auto")),
             n_known=n_samples,
-            n_drawn=min(n_samples, _MAX_ROWS),
-            seed=draw_seed(self.random_state),
+            n_drawn=n_drawn,
+            random_state=self.random_state,
         )
         pca = PCAProjector(self.n_components, center=self.center).fit(synthetic)
         self.components_, self.n_components_ = pca.components_, pca.n_components_

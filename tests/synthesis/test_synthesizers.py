@@ -1,10 +1,12 @@
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import sparse, stats
 from sklearn.mixture import GaussianMixture
 from sklearn.neighbors import KernelDensity
 
@@ -15,6 +17,7 @@ from skpca_robust import (
     ReconstructionAttack,
     SyntheticPCA,
 )
+from skpca_robust._synthesis import _draw
 from skpca_robust._synthesis._copula import GaussianCopula
 
 RNG = np.random.default_rng(0)
@@ -60,7 +63,7 @@ def test_ctgan_on_awkward_columns():
         CTGANSynthesizer(batch_size=15).fit(frame)
 
 
-def test_the_slides_attack_with_ctgan_on_heart_scale(real_data):
+def test_kwatra_and_torras_attack_with_ctgan_on_heart_scale(real_data):
     pytest.importorskip("ctgan")
     members, others = np.split(real_data("heart_scale")[0], [200])
     attack = ReconstructionAttack(synthesizer=CTGANSynthesizer(5), n_intercepted=3)
@@ -78,3 +81,59 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch, extra, estimator):
     monkeypatch.setitem(sys.modules, extra, None)
     with pytest.raises(ImportError, match=rf"pip install '\.\[{extra}\]'"):
         estimator.fit(X)
+
+
+def small_ctgan(epochs=1, batch_size=20, **params):
+    pytest.importorskip("ctgan")
+    sizes = {"embedding_dim": 4, "generator_dim": (16,), "discriminator_dim": (16,)}
+    return CTGANSynthesizer(
+        epochs, batch_size=batch_size, ctgan_params=sizes | params, random_state=0
+    )
+
+
+def test_ctgan_draws_a_rare_category_at_its_own_frequency():
+    rows = (np.arange(400) < 19)[:, None].astype(float)
+    drawn = small_ctgan(40, 100, generator_lr=0.02).fit(rows).sample(4000)
+    assert drawn.mean() == pytest.approx(0.0475, abs=0.025)
+
+
+def test_ctgan_repeats_in_threads_and_leaves_the_global_generators_alone():
+    def draw(_):
+        return small_ctgan(3).fit(X[:60] > 0).sample(50)
+
+    expected, before = draw(0), torch.get_rng_state()
+    with ThreadPoolExecutor(3) as pool:
+        for drawn in pool.map(draw, range(3)):
+            assert_array_equal(drawn, expected)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_ctgan_works_under_the_callers_torch_settings():
+    expected = small_ctgan().fit(X[:40] > 0).sample(50)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode():
+            assert_array_equal(small_ctgan().fit(X[:40] > 0).sample(50), expected)
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_ctgan_draws_the_same_rows_in_any_units():
+    plain, tiny = (small_ctgan().fit(X[:60, :1] * u).sample(20) for u in (1, 2**-30))
+    assert_allclose(tiny * 2**30, plain)
+
+
+@pytest.mark.parametrize("shape", [(20_000, 20_000), (5_000, 1_000_000)])
+def test_synthetic_pca_refuses_past_its_limit_before_any_work(monkeypatch, shape):
+    monkeypatch.delattr(_draw, "_train_and_draw")
+    with pytest.raises(ValueError, match="the limit is"):
+        SyntheticPCA(2).fit(sparse.eye_array(*shape, format="csr"))
+
+
+@pytest.mark.parametrize(("random_state", "n_cached"), [(None, 0), (0, 1)])
+def test_only_seeded_draws_are_cached(monkeypatch, random_state, n_cached):
+    monkeypatch.setattr(_draw, "_cache", type(_draw._cache)())
+    for _ in range(3):
+        SyntheticPCA(2, random_state=random_state).fit(X[:50])
+    assert len(_draw._cache) == n_cached
