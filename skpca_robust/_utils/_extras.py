@@ -4,12 +4,12 @@ from importlib import import_module
 from types import ModuleType
 
 
-def import_extra(name: str) -> ModuleType:
-    """Import the package `name`, which the extra of the same name installs."""
+def import_extra(name: str, extra: str | None = None) -> ModuleType:
+    """Import the module `name`, which `extra` installs: by default, its namesake."""
     try:
         return import_module(name)
     except ImportError as error:
         raise ImportError(
             f"This needs {name}, which failed to import ({error}). Install the extra: "
-            f"pip install '.[{name}]' in a checkout of skpca_robust."
+            f"pip install '.[{extra or name}]' in a checkout of skpca_robust."
         ) from error

@@ -1,18 +1,32 @@
 """Differentially private PCA."""
 
+import copy
 import warnings
-from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
+from scipy import linalg
+from sklearn.utils.validation import check_is_fitted
 
 from .._dp._accounting import SharedAccountant
-from .._dp._domain import BoxDomain, domain_of
+from .._dp._denoise import variance_shares
+from .._dp._domain import (
+    BoxDomain,
+    Clipping,
+    Domain,
+    NormDomain,
+    check_radius,
+    domain_of,
+    row_norms,
+)
 from .._dp._noise import Mechanism, gram_sensitivity
+from .._dp._preparation import MEAN_SHARE, prepare
+from .._dp._samplers import Sampler, check_sampler
+from .._dp._step import PrivateStep, Spend, check_budget, empty_guarantees
 from .._utils._columns import Bounds, Columns, PlainSettings
-from .._utils._extras import import_extra
-from .._utils._params import RandomState, check_size
+from .._utils._params import RandomState, check_flag, check_size
 from .._utils._rows import (
     Rows,
     check_finite,
@@ -24,42 +38,59 @@ from .._utils._rows import (
 from ._base import BasePCA
 from ._spectrum import check_gram_side, decompose, gram_matrix
 
-MEAN_SHARE = 0.1
+_ALL_NOISE = (
+    "The components are mostly noise: no eigenvalue stands clear of what the noise "
+    "alone would give. Use more rows, fewer columns, a larger epsilon, or a tighter "
+    "data_norm, such as 'auto'."
+)
+_HIDDEN_SCALES = (
+    "Noise hid the standard deviation of most columns, so they are not standardised. "
+    "Use tighter bounds, more rows or a larger epsilon."
+)
 
 
-class DPPCA(BasePCA, SharedAccountant, PlainSettings):
+class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
     """PCA that adds noise to the Gram matrix before decomposing it.
 
     Every fitted attribute is (`epsilon`, `delta`)-differentially private, where
     neighbouring data sets differ by replacing one row and their size is public.
-    The guarantee does not cover transformed rows, a classifier trained on them,
-    a search's choice, or a `random_state` that others can read.
+    The guarantee does not cover transformed rows, an ordinary classifier trained on
+    them, a search's choice, or a `random_state` that others can read. See
+    :doc:`/differential_privacy`.
 
     Parameters
     ----------
     n_components : int, float or None, default=None
         As in :class:`PCAProjector`. A ratio is applied to the noised spectrum.
     epsilon : float, default=1.0
-        The privacy budget of one `fit`.
+        The privacy budget of one `fit`, with all that it estimates on the way.
     delta : float, default=1e-6
         Above 0, the analytic Gaussian mechanism is used. With 0, it is the
         Laplace mechanism, which needs far more noise.
     bounds : (low, high) or dict, default=(0, 1)
         The range that training rows are clipped to. Each side is a number, one
         number a column, or a mapping from column names. Never read it off the data.
-    data_norm : float or None, default=None
+    data_norm : float, "auto" or None, default=None
         If given, training rows are scaled down to this Euclidean norm instead, and
-        `bounds` is not used. A tight value means much less noise.
+        `bounds` is not used. A tight value means much less noise. "auto" finds one
+        privately: the median norm, or a higher quantile where noise is slight.
     center : bool, default=False
         Whether to subtract a noised mean, which takes a tenth of the budget.
+    standardize : bool, default=False
+        Whether to subtract each column's noised mean, whatever `center` says, and
+        divide by its noised standard deviation. That takes half the budget. It needs
+        `bounds`, which may be loose. `data_norm` then applies to the standardised
+        rows, and None means "auto".
     reconstruct : bool, default=False
         Whether `transform` maps back to the input space.
-    sampler : {"numpy", "diffprivlib"}, default="numpy"
-        Who draws the noise. diffprivlib's samplers are slower, and hardened
-        against floating-point attacks. They need the ``diffprivlib`` extra.
+    sampler : {"numpy", "opendp", "diffprivlib"}, default="numpy"
+        Who draws the noise. Only OpenDP's is safe against floating-point attacks; it
+        is slower, and ignores `random_state`. The last two need the extra of
+        their name.
     accountant : diffprivlib.BudgetAccountant or None, default=None
         Is charged for each `fit`, by this estimator and by its clones. A copy in
-        another process, or from a pickle, refuses to fit.
+        another process, or from a pickle, refuses to fit. With None nothing is
+        charged, not even diffprivlib's default accountant.
     random_state : int, RandomState or None, default=None
         Seeds the noise, for tests. Leave it None for a real release: the noise
         then comes from fresh entropy, whatever NumPy's global seed.
@@ -67,11 +98,17 @@ class DPPCA(BasePCA, SharedAccountant, PlainSettings):
     Attributes
     ----------
     components_, n_components_, mean_, n_samples_ : ndarray or int
-        As in :class:`PCAProjector`.
+        As in :class:`PCAProjector`. The components apply to ``(X - mean_) / scale_``.
+    scale_ : ndarray of shape (n_features,)
+        The noised standard deviations with `standardize`, and otherwise ones.
+    data_norm_ : float
+        The largest norm that a row could have in the Gram matrix.
     explained_variance_ : ndarray of shape (n_components,)
-        The noised eigenvalues, at least 0, divided by ``n_samples_ - 1``.
+        The noised eigenvalues, at least 0, divided by ``n_samples_ - 1``. Noise
+        inflates the leading ones.
     explained_variance_ratio_ : ndarray of shape (n_components,)
-        Their shares of the noised trace, cut off where they add up to 1.
+        An estimate of each component's share of the clipped rows' variance, with
+        that inflation taken out.
     noise_scale_ : float
         The scale of the noise on the diagonal of the Gram matrix: sigma for the
         Gaussian mechanism, and b for the Laplace one.
@@ -79,6 +116,20 @@ class DPPCA(BasePCA, SharedAccountant, PlainSettings):
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of str
         Their names, if all were strings.
+
+    See Also
+    --------
+    PCAProjector : The same without noise.
+    DPMLPClassifier : A private classifier to put behind it.
+    privacy_report : What a whole fitted pipeline guarantees.
+
+    References
+    ----------
+    C. Dwork, K. Talwar, A. Thakurta and L. Zhang, "Analyze Gauss: optimal bounds for
+    privacy-preserving principal component analysis", STOC 2014.
+
+    B. Balle and Y.-X. Wang, "Improving the Gaussian mechanism for differential
+    privacy: analytical calibration and optimal denoising", ICML 2018.
 
     Examples
     --------
@@ -96,8 +147,9 @@ class DPPCA(BasePCA, SharedAccountant, PlainSettings):
         epsilon: float = 1.0,
         delta: float = 1e-6,
         bounds: Bounds | None = (0, 1),
-        data_norm: float | None = None,
+        data_norm: float | str | None = None,
         center: bool = False,
+        standardize: bool = False,
         reconstruct: bool = False,
         sampler: str = "numpy",
         accountant: Any = None,
@@ -109,6 +161,7 @@ class DPPCA(BasePCA, SharedAccountant, PlainSettings):
         self.bounds = bounds
         self.data_norm = data_norm
         self.center = center
+        self.standardize = standardize
         self.reconstruct = reconstruct
         self.sampler = sampler
         self.accountant = accountant
@@ -137,68 +190,158 @@ class DPPCA(BasePCA, SharedAccountant, PlainSettings):
         check_gram_side(n_features, "Use fewer columns, or a RandomProjector first.")
         check_finite(rows)
         columns = Columns.of(X, rows)
-        domain = domain_of(columns, self.bounds, self.data_norm)
-        if isinstance(domain, BoxDomain):
-            self._warn_of_clipping(rows, columns, domain)
-        rng = self._generator()
+        domain = self._domain(columns)
+        _warn(empty_guarantees(self.epsilon, self.delta, n_samples))
+        _warn(_clipping_warnings(rows, columns, domain))
         self._spend(self.epsilon, self.delta)
-
-        def mechanism(share: float) -> Mechanism:
-            epsilon, delta = share * self.epsilon, share * self.delta
-            return Mechanism(
-                epsilon, delta, self.sampler, rng, self.random_state is not None
-            )
-
-        def clipped() -> Iterator[np.ndarray]:
-            return (domain.clip(block) for _, block in row_blocks(rows))
-
-        mean, blocks, noise = np.zeros(n_features), clipped(), mechanism(1)
-        if self.center:
-            noise = mechanism(MEAN_SHARE)
-            total = np.sum([block.sum(axis=0) for block in clipped()], axis=0)
-            total = noise.perturb(total, noise.scale(domain.diameter(noise.order)))
-            mean = domain.clip(total[None] / n_samples)[0]
-            # The noised mean is public from here on, so it may set the radius.
-            blocks, noise = (
-                (block - mean for block in blocks),
-                mechanism(1 - MEAN_SHARE),
-            )
-        scale = noise.scale(
-            gram_sensitivity(n_features, domain.radius(mean), noise.order)
-        )
-        gram = noise.perturb_gram(gram_matrix(blocks, n_features), scale)
-        self._keep(decompose(gram, self.n_components, min(rows.shape)), mean, n_samples)
-        self.noise_scale_ = scale
+        noise_warnings = self._release(rows, domain)
         record_columns(self, X, rows)
+        _warn(noise_warnings)
         return self
 
-    def _check_privacy_params(self) -> None:
-        check_size(self.epsilon, "epsilon")
-        check_size(self.delta, "delta", zero=True)
-        if self.delta >= 1:
-            raise ValueError(f"delta must be below 1, and below 1/n; got {self.delta}.")
-        if self.data_norm is not None:
-            check_size(self.data_norm, "data_norm")
-        if self.sampler not in ("numpy", "diffprivlib"):
-            raise ValueError(
-                f"sampler must be 'numpy' or 'diffprivlib', got {self.sampler!r}."
-            )
-        if self.sampler == "diffprivlib":
-            import_extra("diffprivlib")
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """Map the output of :meth:`transform` back to the input space.
 
-    def _generator(self) -> np.random.Generator:
-        if self.random_state is None:
-            return np.random.default_rng()
-        return np.random.default_rng(
-            check_random_state(self.random_state).randint(2**31 - 1, size=4)
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features_out)
+            Transformed rows. With ``reconstruct=True`` they are in the input
+            space already, and come back unchanged.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The rows in their own units, less what the discarded components held.
+        """
+        check_is_fitted(self)
+        in_units = copy.copy(self)
+        in_units.components_ = self.components_ * self.scale_
+        return BasePCA.inverse_transform(in_units, X)
+
+    def _project(self, block: np.ndarray, components: np.ndarray) -> np.ndarray:
+        if (self.scale_ == 1).all():
+            return super()._project(block, components)
+        scores = (block - self.mean_) / self.scale_ @ self.components_.T
+        if self.reconstruct:
+            return scores @ self.components_ * self.scale_ + self.mean_
+        return scores
+
+    def _release(self, rows: Rows, domain: Domain | None) -> list[str]:
+        """Set the fitted attributes. Return warnings, drawn from noised values alone."""
+        n_samples, n_features = rows.shape
+        sampler = Sampler.of(self.sampler, self.random_state)
+        moments, clipping, mechanism = prepare(
+            rows,
+            domain,
+            (float(self.epsilon), float(self.delta), sampler),
+            center=self.center,
+            standardize=self.standardize,
+            data_norm=self.data_norm,
         )
+        sensitivity = gram_sensitivity(n_features, clipping.radius, mechanism.order)
+        gram = gram_matrix((clipping(b) for _, b in row_blocks(rows)), n_features)
+        gram = mechanism.perturb_gram(gram, sensitivity)
 
-    def _warn_of_clipping(self, rows: Rows, columns: Columns, box: BoxDomain) -> None:
-        if breach := columns.breach(*column_range(rows), box.low, box.high):
-            warnings.warn(
+        shares, is_all_noise = variance_shares(
+            linalg.eigvalsh(gram, lower=False)[::-1],
+            mechanism.gram_deviation(sensitivity),
+            n_samples * moments.squared_error,
+        )
+        count = self.n_components
+        if count is not None and not isinstance(count, Integral):
+            count = int(np.searchsorted(np.cumsum(shares), count)) + 1
+        spectrum = decompose(gram, count, min(rows.shape))
+        ratios = shares[: len(spectrum.components)]
+        self._keep(spectrum._replace(ratios=ratios), clipping.mean, n_samples)
+        self.scale_, self.data_norm_ = clipping.scale, clipping.radius
+        self.noise_scale_ = mechanism.scale(sensitivity)
+        self._spent = Spend(
+            float(self.epsilon), float(self.delta), n_samples, sampler.is_seeded
+        )._asdict()
+        return [_ALL_NOISE] * is_all_noise + [_HIDDEN_SCALES] * moments.is_hidden
+
+    def _domain(self, columns: Columns) -> Domain | None:
+        """Return the public set that raw rows are clipped to, if there is one."""
+        if self.standardize:
+            return domain_of(columns, self.bounds, None)
+        if isinstance(self.data_norm, str):
+            return None
+        return domain_of(columns, self.bounds, self.data_norm)
+
+    def _clipping(self) -> Clipping:
+        """Return the way that the fit took rows into the Gram matrix."""
+        names = getattr(self, "feature_names_in_", ())
+        domain = self._domain(Columns(self.n_features_in_, names))
+        clipping = Clipping(domain, self.mean_, self.scale_)
+        if self.standardize or domain is None:
+            return replace(clipping, ball=NormDomain(self.data_norm_, len(self.mean_)))
+        return clipping
+
+    def _fit_shadow(self, rows: Rows, n_components: int, seed: int) -> "DPPCA":
+        """Imitate this fit on other validated rows, for an audit.
+
+        It neither warns nor charges the accountant.
+        """
+        changes = {"accountant": None, "sampler": "numpy", "random_state": seed}
+        shadow = DPPCA(**self.get_params() | changes | {"n_components": n_components})
+        domain = self._clipping().domain
+        if isinstance(domain, BoxDomain):
+            shadow.bounds = domain.low, domain.high
+        shadow._release(rows, domain)
+        record_columns(shadow, rows, rows)
+        return shadow
+
+    def _check_privacy_params(self) -> None:
+        check_budget(self.epsilon, self.delta)
+        check_flag(self.standardize, "standardize")
+        if isinstance(self.data_norm, str):
+            if self.data_norm != "auto":
+                raise ValueError(
+                    f"data_norm must be a number, 'auto' or None, got {self.data_norm!r}."
+                )
+        elif self.data_norm is not None:
+            check_size(self.data_norm, "data_norm")
+            check_radius(self.data_norm, "data_norm")
+        check_sampler(self.sampler)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Fill in what a model saved without `standardize` lacks."""
+        super().__setstate__({"standardize": False} | state)
+        if "components_" in state and "scale_" not in state:
+            self.scale_ = np.ones(self.n_features_in_)
+            share = 1 - MEAN_SHARE if self.mean_.any() else 1
+            sampler = Sampler.of("numpy", self.random_state)
+            noise = Mechanism.of(share * self.epsilon, share * self.delta, sampler)
+            unit = noise.scale(gram_sensitivity(self.n_features_in_, 1, noise.order))
+            self.data_norm_ = (self.noise_scale_ / unit) ** 0.5
+            self._spent = Spend(
+                self.epsilon, self.delta, self.n_samples_, sampler.is_seeded
+            )._asdict()
+
+
+def _clipping_warnings(
+    rows: Rows, columns: Columns, domain: Domain | None
+) -> list[str]:
+    """Tell the curator of heavy clipping. This reads the rows without noise."""
+    secret = "This warning depends on the data, so do not publish it."
+    if isinstance(domain, BoxDomain):
+        if breach := columns.breach(*column_range(rows), domain.low, domain.high):
+            return [
                 f"Rows were clipped, which biases the components: {breach}. Rescale X "
-                "(pixels: X / 255), or set bounds or data_norm in its units. This warning"
-                " depends on the data, so do not publish it.",
-                UserWarning,
-                stacklevel=3,
-            )
+                f"(pixels: X / 255), or set bounds or data_norm in its units. {secret}"
+            ]
+    elif domain is not None:
+        norms = np.concatenate([row_norms(block) for _, block in row_blocks(rows)])
+        # The slack lets a data_norm near the median pass, which is a good choice.
+        if np.mean(norms > 1.25 * domain.norm) > 0.5:
+            return [
+                f"Rows were clipped: data_norm={domain.norm:g} shrinks most of them, so "
+                "the mean and the variances come out too small. Raise it, or use "
+                f"data_norm='auto'. {secret}"
+            ]
+    return []
+
+
+def _warn(messages: list[str]) -> None:
+    for message in messages:
+        warnings.warn(message, UserWarning, stacklevel=3)

@@ -18,6 +18,13 @@ from skpca_robust.projection import _private
 
 X = np.random.default_rng(0).random((200, 5))
 
+# Many fits here are of noise alone, on purpose. test_dppca_warnings.py has these.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:The components are mostly noise",
+    "ignore:An unseeded",
+    "ignore:.*guarantee is empty",
+)
+
 
 @pytest.fixture
 def diffprivlib():
@@ -90,11 +97,12 @@ def test_mirrored_bounds_give_the_same_noise():
     )
 
 
-@pytest.mark.parametrize("sampler", ["numpy", "diffprivlib"])
+@pytest.mark.parametrize("sampler", ["numpy", "diffprivlib", "opendp"])
 @pytest.mark.parametrize("delta", [0, 1e-5])
-def test_noise_fits_its_distribution(released_gram, request, delta, sampler):
-    if sampler == "diffprivlib":
-        request.getfixturevalue("diffprivlib")
+def test_noise_fits_its_distribution(released_gram, delta, sampler):
+    pytest.importorskip(sampler, exc_type=ImportError)
+    # OpenDP cannot be seeded, so it gets a level that chance does not reach.
+    level = 1e-7 if sampler == "opendp" else 0.01
     pca = DPPCA(1, delta=delta, data_norm=2, sampler=sampler)
     noise = [
         released_gram(pca.set_params(random_state=s), np.zeros((9, 20)))
@@ -103,12 +111,12 @@ def test_noise_fits_its_distribution(released_gram, request, delta, sampler):
     sigma = 3.730632 * 2**0.5 * 4
     on = stats.norm(0, sigma) if delta else stats.laplace(0, (20 / 2**0.5 + 1) * 4)
     off = stats.norm(0, sigma / 2**0.5) if delta else on
-    assert stats.kstest(np.ravel([n.diagonal() for n in noise]), on.cdf).pvalue > 0.01
+    assert stats.kstest(np.ravel([n.diagonal() for n in noise]), on.cdf).pvalue > level
     assert (
         stats.kstest(
             np.ravel([n[np.triu_indices(20, 1)] for n in noise]), off.cdf
         ).pvalue
-        > 0.01
+        > level
     )
 
 
@@ -137,7 +145,8 @@ def test_the_mean_takes_a_tenth_of_the_budget(delta, domain):
 @pytest.mark.parametrize("domain", [{"bounds": (-1, 1)}, {"data_norm": 5**0.5}])
 def test_an_outlier_moves_the_release_by_at_most_the_sensitivity(released_gram, domain):
     other = np.vstack([1e6 * np.ones(5), X[1:]])
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Rows were clipped")
         first, second = (
             released_gram(DPPCA(random_state=0, **domain), rows) for rows in (X, other)
         )
@@ -151,11 +160,11 @@ def test_fitted_attributes_come_from_the_noised_matrix(released_gram, center):
     pca = DPPCA(0.9, epsilon=20, center=center, random_state=0)
     gram = released_gram(pca, X)
     values, vectors = (part[..., ::-1] for part in np.linalg.eigh(gram, "U"))
-    m = np.searchsorted(np.cumsum(np.maximum(values, 0)) / gram.trace(), 0.9) + 1
-    assert pca.n_components_ == m
+    m = pca.n_components_
+    told = pca.explained_variance_ratio_
+    assert told[:-1].sum() < 0.9 <= told.sum()
     assert_allclose(pca.explained_variance_, values[:m] / 199)
     assert_allclose(np.abs(pca.components_ @ vectors[:, :m]), np.eye(m), atol=1e-9)
-    assert_allclose(pca.explained_variance_ratio_[:-1], values[: m - 1] / gram.trace())
 
 
 @pytest.mark.parametrize("center", [False, True])
@@ -205,6 +214,15 @@ def test_numpys_global_seed_does_not_fix_the_noise():
         ({"bounds": None}, "finite bounds, or data_norm"),
         ({"bounds": (0, np.inf)}, "finite bounds, or data_norm"),
         ({"data_norm": 0}, "data_norm"),
+        ({"data_norm": "median"}, "a number, 'auto' or None"),
+        ({"epsilon": 1e-12}, "cannot be computed.*at least 1e-06"),
+        ({"delta": 1e-320}, "cannot be computed"),
+        ({"data_norm": 1e-170}, "data_norm is 1e-170. Rescale"),
+        ({"data_norm": 1e170}, "Rescale"),
+        ({"data_norm": 1e-170, "standardize": True}, "Rescale"),
+        ({"bounds": (0, 1e-170)}, "Rescale"),
+        ({"bounds": (-1e200, 1e200)}, "Rescale"),
+        ({"bounds": None, "data_norm": 1, "standardize": True}, "always needs bounds"),
         ({"sampler": "secure"}, "sampler must be"),
     ],
 )

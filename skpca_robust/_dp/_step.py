@@ -1,0 +1,90 @@
+"""What the private estimators share: a budget, a seed, and a record of the spend."""
+
+import warnings
+from typing import Any, NamedTuple, Self
+
+from sklearn.base import BaseEstimator
+
+from .._utils._params import RandomState, check_size
+
+# Below these, rounding in the calibration could leave too little noise.
+_LEAST_EPSILON, _LEAST_DELTA = 1e-6, 1e-100
+_EMPTY_EPSILON = 100
+
+
+class Spend(NamedTuple):
+    """What one fit cost. The last three fields are set for DP-SGD alone."""
+
+    epsilon: float
+    delta: float
+    n_samples: int
+    is_seeded: bool
+    has_read_classes: bool = False
+    sampling_rate: float = 1.0
+    n_steps: int = 1
+    noise_multiplier: float | None = None
+
+
+class PrivateStep(BaseEstimator):
+    """An estimator whose `fit` is differentially private."""
+
+    epsilon: float
+    delta: float
+    random_state: RandomState
+    # A `Spend`, as a dict: saved models hold built-in types alone.
+    _spent: dict[str, Any]
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, and warn if that seeds noise which was unseeded.
+
+        Parameters
+        ----------
+        **params : dict
+            The estimator's parameters.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
+        if self.random_state is None and params.get("random_state") is not None:
+            warnings.warn(
+                f"An unseeded {type(self).__name__} is being given a random_state, as "
+                "BaggingClassifier and other ensembles do to their members. The seed is "
+                "saved with the model, and whoever reads it can remove the noise. Keep "
+                "private steps out of ensembles; to seed a test, use the constructor.",
+                UserWarning,
+                stacklevel=2,
+            )
+        return super().set_params(**params)
+
+
+def check_budget(epsilon: Any, delta: Any) -> None:
+    """Require a budget for which the noise can be calibrated."""
+    check_size(epsilon, "epsilon")
+    check_size(delta, "delta", zero=True)
+    if delta >= 1:
+        raise ValueError(f"delta must be below 1, and below 1/n; got {delta}.")
+    if epsilon < _LEAST_EPSILON or 0 < float(delta) < _LEAST_DELTA:
+        raise ValueError(
+            f"The noise for epsilon={epsilon:g} and delta={delta:g} cannot be computed "
+            f"in floating point. Use an epsilon of at least {_LEAST_EPSILON:g}, and a "
+            f"delta of at least {_LEAST_DELTA:g}."
+        )
+
+
+def empty_guarantees(epsilon: float, delta: float, n_samples: int) -> list[str]:
+    """Say why this budget promises nothing, if so. The number of rows is public."""
+    causes = []
+    if delta >= 1 / n_samples:
+        causes.append(
+            f"delta={delta:g} is at least 1/n for these {n_samples} rows, so the "
+            "guarantee is empty: publishing a random row whole would meet it. Use a "
+            f"delta well below {1 / n_samples:.1g}."
+        )
+    if epsilon > _EMPTY_EPSILON:
+        causes.append(
+            f"epsilon={epsilon:g} allows any row to be told from any other, so the "
+            "guarantee is empty. Budgets that protect are below about 10."
+        )
+    return causes
