@@ -1,17 +1,21 @@
 """The neural network classifier."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Sequence
 from contextlib import nullcontext
+from copy import deepcopy
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.utils import check_scalar
-from sklearn.utils.class_weight import compute_class_weight
+from skorch.callbacks import Callback
 
 from .._evasion._frank_wolfe import FrankWolfe
 from .._evasion._pgd import PGD
+from .._evasion._search import cross_entropy, divergence
 from .._geometry._ball import Ball
 from .._geometry._box import Norms, Radii, check_budgets, check_limits
 from .._geometry._device import check_device, seeded_globally, to_tensor
@@ -20,15 +24,22 @@ from .._utils._columns import Bounds, PerFeature
 from .._utils._labels import check_labels
 from .._utils._params import RandomState, check_count, check_flag, check_size, draw_seed
 from .._utils._rows import check_rows, dense, record_columns
+from .._utils._weights import check_sample_weight
+from ._adversary import Adversary
 from ._base import BaseNetworkClassifier
+from ._checkpoint import load_checkpoint, save_checkpoint
 from ._mlp import MLP
-from ._training import Task, hold_out, train
+from ._objective import TrainingObjective
+from ._split import ClassWeight, class_weight_of_rows, split_rows
+from ._training import Trainer, check_callbacks, make_net
 from ._upstream import Upstream
 from ._user_module import UserModule, prepare
 
+_OPTIONS = {"attack": ("pgd", "fast"), "loss": ("cross_entropy", "trades")}
+
 
 class RobustMLPClassifier(BaseNetworkClassifier):
-    """A ReLU network trained with Adam, optionally against PGD attacks.
+    """A ReLU network trained with Adam, optionally against attacks.
 
     With ``adversarial=True`` and steps before it, put it in a
     :class:`skpca_robust.Pipeline`: `eps`, `bounds` and `feature_scale` then refer
@@ -45,7 +56,7 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         builds one. It takes flat float32 rows and returns a logit or probability
         for each class. An instance is copied, and starts from its own weights.
     adversarial : bool, default=False
-        Whether to replace each batch with its PGD attack.
+        Whether to replace each batch with its attack.
     norm : {"l1", "l2", "linf"} or tuple of those, default="linf"
         The norm of the attack. With several, each row gets the worst of them.
     eps : float or tuple of float, default=0.1
@@ -63,12 +74,24 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         The number of PGD steps, from a random start.
     attack_step_size : float, tuple of float or None, default=None
         The length of a step in each norm. None means ``2.5 * eps / attack_steps``.
+    loss : {"cross_entropy", "trades"}, default="cross_entropy"
+        What adversarial training minimises: the cross-entropy of the attacked rows
+        [1]_, or that of the clean rows plus `trades_weight` times the divergence
+        between the two predictions [2]_.
+    trades_weight : float, default=6.0
+        More gives up clean accuracy for robustness.
+    warmup_epochs : int, default=0
+        The first epochs of adversarial training, over which the radius grows evenly
+        from 0. Validation has the full radius, and `patience` starts afterwards.
+    alpha : float, default=0.0
+        The strength of the L2 penalty on weights but not biases, on the scale of
+        :class:`~sklearn.neural_network.MLPClassifier`.
     learning_rate : float, default=1e-3
         Adam's learning rate.
     batch_size : int, default=200
         The number of rows in a batch.
     max_epochs : int, default=100
-        The most passes over the training rows.
+        The most passes over the training rows, in each call of `fit`.
     validation_size : float, int or None, default=0.1
         The fraction (rounded down) or count of rows held out to pick the best
         epoch: by accuracy, or by robust accuracy when adversarial, with ties going
@@ -78,10 +101,16 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         Stop this many epochs after the best one. None runs every epoch.
     class_weight : dict, "balanced" or None, default=None
         Weights of the classes, in the loss and in the validation scores.
+    warm_start : bool, default=False
+        Whether `fit` goes on from the last one, and extends `history_`. It then also
+        stores Adam's state, which makes a saved model four times as large.
+    callbacks : list of skorch.callbacks.Callback, default=None
+        Each `fit` runs copies of these. They may monitor any entry of `history_`.
     device : str, default="cpu"
         Where to train: "cpu" or "cuda". The fitted model lives on the CPU.
     random_state : int, RandomState or None, default=None
-        Seeds the weights, the split, the batches and the attack.
+        Seeds the weights, the split, the batches and the attack. A warm start keeps
+        the first fit's seed.
     verbose : int, default=0
         Whether to show a progress bar.
 
@@ -99,13 +128,27 @@ class RobustMLPClassifier(BaseNetworkClassifier):
     history_ : list of dict
         For each epoch, "train_loss"; with validation rows, "valid_loss" and
         "valid_accuracy"; when adversarial too, "valid_robust_accuracy". That comes
-        from the training attack: report :class:`RobustnessScorer`'s figure instead.
+        from a short PGD: report :class:`RobustnessScorer`'s figure instead. Losses
+        leave out the L2 penalty. Callbacks add their own entries.
     best_epoch_ : int
         The position in `history_` of the epoch that was kept.
     n_features_in_ : int
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of str
         Their names, if all were strings.
+
+    See Also
+    --------
+    Pipeline : Lets training attack the raw rows, through the earlier steps.
+    RobustnessScorer : Measures accuracy under a strong attack.
+    sklearn.neural_network.MLPClassifier : The same network, without attacks.
+
+    References
+    ----------
+    .. [1] A. Madry, A. Makelov, L. Schmidt, D. Tsipras and A. Vladu, "Towards deep
+       learning models resistant to adversarial attacks", ICLR 2018.
+    .. [2] H. Zhang, Y. Yu, J. Jiao, E. Xing, L. El Ghaoui and M. Jordan,
+       "Theoretically principled trade-off between robustness and accuracy", ICML 2019.
 
     Examples
     --------
@@ -133,12 +176,18 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         attack: str = "pgd",
         attack_steps: int = 10,
         attack_step_size: Radii | None = None,
+        loss: str = "cross_entropy",
+        trades_weight: float = 6.0,
+        warmup_epochs: int = 0,
+        alpha: float = 0.0,
         learning_rate: float = 1e-3,
         batch_size: int = 200,
         max_epochs: int = 100,
         validation_size: float | None = 0.1,
         patience: int | None = 10,
-        class_weight: Mapping[Any, float] | str | None = None,
+        class_weight: ClassWeight = None,
+        warm_start: bool = False,
+        callbacks: Sequence[Callback | tuple[str, Callback]] | None = None,
         device: str = "cpu",
         random_state: RandomState = None,
         verbose: int = 0,
@@ -154,12 +203,18 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         self.attack = attack
         self.attack_steps = attack_steps
         self.attack_step_size = attack_step_size
+        self.loss = loss
+        self.trades_weight = trades_weight
+        self.warmup_epochs = warmup_epochs
+        self.alpha = alpha
         self.learning_rate = learning_rate
         self.batch_size = batch_size
         self.max_epochs = max_epochs
         self.validation_size = validation_size
         self.patience = patience
         self.class_weight = class_weight
+        self.warm_start = warm_start
+        self.callbacks = callbacks
         self.device = device
         self.random_state = random_state
         self.verbose = verbose
@@ -169,7 +224,15 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         super().__setstate__(vars(RobustMLPClassifier()) | state)
 
     @torch.inference_mode(False)
-    def fit(self, X: Any, y: Any, *, upstream: Upstream | None = None) -> Self:
+    @torch.enable_grad()
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        upstream: Upstream | None = None,
+    ) -> Self:
         """Train the network.
 
         Parameters
@@ -178,6 +241,9 @@ class RobustMLPClassifier(BaseNetworkClassifier):
             The training rows.
         y : array-like of shape (n_samples,)
             Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts, in the loss and in the validation scores. Rows
+            of weight 0 are left out.
         upstream : object, default=None
             The raw rows and the earlier steps, which :class:`Pipeline` supplies.
 
@@ -188,8 +254,10 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         """
         self._check_params()
         device = check_device(self.device)
-        rows = check_rows(X)
+        is_warm = self.warm_start and hasattr(self, "classes_")
+        rows = check_rows(X, self if is_warm else None)
         y = check_labels(y, rows)
+        sample_weight = check_sample_weight(sample_weight, len(y))
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(
@@ -199,33 +267,95 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         adversary = None
         if self.adversarial:
             adversary = self._adversary(X, rows, features, upstream)
-        seed = draw_seed(self.random_state)
-        generator = torch.Generator(device).manual_seed(seed)
-        pgd = PGD(generator, self.attack_steps, self._step_sizes())
-        task = Task(
+        before = getattr(self, "_progress", {}) if is_warm else {}
+        seed = before["seed"] if before else draw_seed(self.random_state)
+        split = split_rows(labels, sample_weight, self.validation_size, seed)
+        past = self.history_ if is_warm else []
+        # Were a checkpoint lacking, the seed alone would repeat the first batches.
+        generator = torch.Generator(device).manual_seed(seed + len(past))
+        objective = self._objective(
             features,
             to_tensor(labels, device, torch.int64),
-            self._class_weight(classes, y, device),
+            *self._row_weights(y, sample_weight, split[0], device),
             adversary,
-            FrankWolfe() if self.attack == "fast" else pgd,
-            pgd,
+            generator,
         )
-        with nullcontext() if self.module is None else seeded_globally(seed, device):
-            network = self._network(features, len(classes), generator)
-            self.history_, self.best_epoch_ = train(
+
+        # Dropout, and a function that builds a module, draw from torch's own generator.
+        globally = seeded_globally(seed + len(past), device)
+        with nullcontext() if self.module is None else globally:
+            network = (
+                self._warm_network(classes)
+                if is_warm
+                else self._network(features, len(classes), generator)
+            )
+            net = make_net(
                 network,
-                task,
-                hold_out(labels, self.validation_size, seed),
-                generator,
-                learning_rate=float(self.learning_rate),
+                len(classes),
+                self.callbacks,
+                lr=float(self.learning_rate),
                 batch_size=int(self.batch_size),
                 max_epochs=self.max_epochs,
-                patience=self.patience,
+                device=device,
                 verbose=self.verbose,
             )
+            trainer = Trainer(net, objective, split, generator)
+            if is_warm:
+                trainer.follow(past, self.best_epoch_)
+            if "checkpoint" in before:
+                load_checkpoint(before["checkpoint"], net, generator)
+            attacked = before.get("attacked_epochs", 0)
+            warmup = 0 if adversary is None else self.warmup_epochs
+            trainer.run(self.patience, warmup, attacked)
+            if adversary is not None:
+                attacked += len(trainer.history) - len(past)
+            progress: dict[str, Any] = {"seed": seed, "attacked_epochs": attacked}
+            if self.warm_start:
+                progress["checkpoint"] = save_checkpoint(net, generator)
+            trainer.finish()
         self._keep(network, classes, adversary)
+        self.history_: list[dict[str, Any]] = trainer.history
+        self.best_epoch_: int = trainer.best_epoch
+        self._progress = progress
         record_columns(self, X, rows)
         return self
+
+    def _row_weights(
+        self,
+        y: np.ndarray,
+        sample_weight: np.ndarray,
+        train_rows: np.ndarray,
+        device: torch.device,
+    ) -> tuple[torch.Tensor | None, float]:
+        """Return the weights of the rows and of the penalty, per mean sample weight."""
+        unit = sample_weight[train_rows].mean()
+        weights = sample_weight / unit
+        weights *= class_weight_of_rows(self.class_weight, y, weights)
+        is_even = (weights == 1).all()
+        return None if is_even else to_tensor(weights, device), self.alpha / float(unit)
+
+    def _objective(
+        self,
+        features: torch.Tensor,
+        labels: torch.Tensor,
+        weights: torch.Tensor | None,
+        decay: float,
+        adversary: Adversary | None,
+        generator: torch.Generator,
+    ) -> TrainingObjective:
+        is_trades = self.loss == "trades"
+        loss = divergence if is_trades else cross_entropy
+        pgd = PGD(generator, self.attack_steps, self._step_sizes())
+        return TrainingObjective(
+            features,
+            labels,
+            weights,
+            adversary,
+            FrankWolfe(loss=loss) if self.attack == "fast" else replace(pgd, loss=loss),
+            pgd,
+            self.trades_weight if is_trades else None,
+            decay,
+        )
 
     def _step_sizes(self) -> dict[type[Ball], float]:
         if self.attack_step_size is None:
@@ -245,13 +375,26 @@ class RobustMLPClassifier(BaseNetworkClassifier):
             check_count(getattr(self, name), name)
         for name in ("bottleneck", "patience"):
             check_count(getattr(self, name), name, optional=True)
-        check_flag(self.adversarial, "adversarial")
+        check_count(self.warmup_epochs, "warmup_epochs", 0)
+        for name in ("adversarial", "warm_start"):
+            check_flag(getattr(self, name), name)
+        for name in ("alpha", "trades_weight"):
+            check_size(getattr(self, name), name, zero=True)
         check_size(self.learning_rate, "learning_rate")
         check_limits(self.bounds, self.feature_scale)
         check_budgets(self.norm, self.eps)
         self._step_sizes()
-        if self.attack not in ("pgd", "fast"):
-            raise ValueError(f"attack must be 'pgd' or 'fast', got {self.attack!r}.")
+        for name, options in _OPTIONS.items():
+            if (value := getattr(self, name)) not in options:
+                raise ValueError(f"{name} must be one of {options}, got {value!r}.")
+        check_callbacks(self.callbacks)
+        if self.warmup_epochs > self.max_epochs and not self.warm_start:
+            warnings.warn(
+                f"warmup_epochs={self.warmup_epochs} exceeds max_epochs="
+                f"{self.max_epochs}, so training never meets the full eps.",
+                UserWarning,
+                stacklevel=5,
+            )
         if self.validation_size is not None:
             is_count = isinstance(self.validation_size, Integral)
             check_scalar(
@@ -272,23 +415,35 @@ class RobustMLPClassifier(BaseNetworkClassifier):
                 "and put the layer in the module."
             )
 
-    def _class_weight(
-        self, classes: np.ndarray, y: np.ndarray, device: torch.device
-    ) -> torch.Tensor | None:
-        if self.class_weight is None:
-            return None
-        weights = compute_class_weight(self.class_weight, classes=classes, y=y)
-        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-            raise ValueError(
-                "class_weight must be finite, not negative, and not all 0."
-            )
-        return to_tensor(weights, device)
-
     def _network(
         self, features: torch.Tensor, n_classes: int, generator: torch.Generator
     ) -> torch.nn.Module:
         if self.module is not None:
             return prepare(self.module, features, n_classes)
+        sizes = self._layer_sizes(features.shape[1], n_classes)
+        return MLP.random(sizes, 1 if self.bottleneck is None else 2, generator)
+
+    def _layer_sizes(self, n_features: int, n_classes: int) -> list[int]:
         bottleneck = [] if self.bottleneck is None else [self.bottleneck]
-        sizes = [features.shape[1], *bottleneck, *self._hidden_sizes(), n_classes]
-        return MLP.random(sizes, 1 + len(bottleneck), generator)
+        return [n_features, *bottleneck, *self._hidden_sizes(), n_classes]
+
+    def _warm_network(self, classes: np.ndarray) -> torch.nn.Module:
+        """Return a copy of the fitted network, if the settings still describe it."""
+        if not np.array_equal(classes, self.classes_):
+            raise ValueError(
+                f"warm_start needs the classes of the last fit, {self.classes_}, but y "
+                f"has {classes}. Set warm_start=False to start afresh."
+            )
+        if hasattr(self, "module_"):
+            is_same = self.module is not None
+        else:
+            sizes = self._layer_sizes(self.n_features_in_, len(classes))[1:]
+            fitted = (None, self.bottleneck_, [len(bias) for bias in self.intercepts_])
+            is_same = (self.module, self.bottleneck, sizes) == fitted
+        if not is_same:
+            raise ValueError(
+                "warm_start needs the hidden_layer_sizes, bottleneck and module of the "
+                "last fit. Set warm_start=False to start afresh."
+            )
+        network = self._fitted_network(torch.float32)
+        return network if isinstance(network, MLP) else deepcopy(network)

@@ -1,215 +1,267 @@
-"""The training loop, on skorch."""
+"""The training loop, which drives a skorch net and so its callbacks."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from numbers import Integral
+from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
-from skorch import NeuralNet
+from skorch import NeuralNetClassifier
+from skorch.callbacks import Callback, LRScheduler
+from skorch.dataset import Dataset
+from skorch.utils import TeeGenerator
 from torch import Tensor, nn
+from torch.utils.data import Subset
 from tqdm.auto import tqdm
 
-from .._evasion._pgd import PGD
-from .._evasion._search import Search
-from ._adversary import Adversary
-from ._losses import cross_entropy_to, worst_of
-from ._mlp import MLP
+from ._objective import TrainingObjective
 
-History = list[dict[str, float]]
+Record = dict[str, Any]
 
 _VALIDATION_BATCH = 500
-# Fewer rows than this would pick an epoch by chance.
-_MIN_VALIDATION_ROWS = 10
 _DIVERGED = 1000
 
 
-@dataclass(frozen=True)
-class Task:
-    """All rows, on the training device; batches are positions in them."""
-
-    features: Tensor
-    labels: Tensor
-    class_weight: Tensor | None
-    adversary: Adversary | None
-    search: Search
-    pgd: PGD
-
-    def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the features and the labels of `rows`."""
-        return self.features.index_select(0, rows), self.labels.index_select(0, rows)
-
-    def losses(self, logits: Tensor, labels: Tensor, reduction: str) -> Tensor:
-        """Return the cross-entropy, weighted by class."""
-        loss = nn.functional.cross_entropy
-        if self.class_weight is None:
-            return loss(logits, labels, reduction=reduction)
-        # torch's weighted mean divides by the batch's weight, which may be 0.
-        weighted = loss(logits, labels, self.class_weight, reduction="none")
-        return weighted.mean() if reduction == "mean" else weighted
-
-
-class _Net(NeuralNet):
-    """skorch's loop without its DataLoader, which costs more than a small net."""
-
-    task: Task
-    generator: torch.Generator
-
+class _Net(NeuralNetClassifier):
     def get_default_callbacks(self) -> list[Any]:
         return []
 
-    def get_split_datasets(self, X: Tensor, y: None = None) -> tuple[Tensor, None]:
-        return X, None
 
-    def get_iterator(self, dataset: Tensor, training: bool = False) -> Iterator[Tensor]:
-        if training:
-            shuffle = torch.randperm(
-                len(dataset), generator=self.generator, device=dataset.device
-            )
-            # No batch ends up with one row by accident: batch norm would fail on it.
-            stop = len(dataset) - (self.batch_size > 1)
-            cuts = list(range(self.batch_size, stop, self.batch_size))
-            yield from dataset[shuffle].tensor_split(cuts)
-
-    def train_step(self, batch: Tensor, **fit_params: Any) -> dict[str, Tensor]:
-        network, task = self.module_, self.task
-        features, labels = task.batch(batch)
-        if task.adversary is not None:
-            _set_training(network, False)
-            tries = task.adversary.attack(network, batch, features, labels, task.search)
-            features = worst_of(network, tries, cross_entropy_to(labels))
-        _set_training(network, True)
-        loss = task.losses(network(features), labels, "mean")
-        loss.backward()
-        self.optimizer_.step()
-        for parameter in self.optimizer_.param_groups[0]["params"]:
-            parameter.grad = None
-        return {"loss": loss.detach()}
-
-
-def hold_out(labels: np.ndarray, size: float | None, seed: int) -> np.ndarray:
-    """Return a stratified mask of validation rows, which spares a row of each class."""
-    held = np.zeros(len(labels), dtype=bool)
-    if size is None:
-        return held
-    counts = np.bincount(labels)
-    available = len(labels) - len(counts)
-    if isinstance(size, Integral) and size > available:
-        raise ValueError(
-            f"validation_size={size} leaves too few of the {len(labels)} rows to train "
-            f"on. Use at most {available}, a fraction, or None."
+def check_callbacks(callbacks: Any) -> None:
+    """Require None, or a list of skorch callbacks, each alone or after a name."""
+    if callbacks is None:
+        return
+    if not isinstance(callbacks, list | tuple) or not all(
+        isinstance(item[-1] if isinstance(item, list | tuple) else item, Callback)
+        for item in callbacks
+    ):
+        raise TypeError(
+            "callbacks must be a list of skorch callbacks, such as "
+            f"[LRScheduler('StepLR', step_size=10)]; got {callbacks!r}."
         )
-    n_held = size if isinstance(size, Integral) else min(size * len(labels), available)
-    if not isinstance(size, Integral) and n_held < _MIN_VALIDATION_ROWS:
-        return held
-    order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
-    rank = np.arange(len(labels)) - np.repeat(counts.cumsum() - counts, counts)
-    quantile = (rank + 1) / counts[labels[order]]
-    held[order[np.argsort(quantile, kind="stable")[: int(n_held)]]] = True
-    return held
 
 
-@torch.enable_grad()
-def train(
+def make_net(
     network: nn.Module,
-    task: Task,
-    held: np.ndarray,
-    generator: torch.Generator,
-    *,
-    learning_rate: float,
-    batch_size: int,
-    max_epochs: int,
-    patience: int | None,
-    verbose: int,
-) -> tuple[History, int]:
-    """Train `network` in place, leave it at its best epoch, and say which that is."""
-    device = task.features.device
-    train_rows, valid_rows = (
-        torch.from_numpy(np.flatnonzero(mask)).to(device) for mask in (~held, held)
-    )
-    net = _Net(
+    n_classes: int,
+    callbacks: Sequence[Any] | None,
+    **settings: Any,
+) -> NeuralNetClassifier:
+    """Wrap `network` for Adam, with its own copy of the callbacks."""
+    return _Net(
         network,
         criterion=nn.CrossEntropyLoss,
         optimizer=torch.optim.Adam,
         optimizer__fused=True,
-        lr=learning_rate,
-        batch_size=batch_size,
-        device=device,
+        classes=np.arange(n_classes),
+        callbacks=deepcopy(list(callbacks or [])),
+        **settings,
     ).initialize()
-    net.task, net.generator = task, generator
-    criterion = "valid_robust_accuracy" if task.adversary else "valid_accuracy"
-
-    history: History = []
-    best_epoch, best_rank, best_weights = 0, (-math.inf, 0.0), {}
-    with tqdm(range(max_epochs), unit="epoch", disable=not verbose) as epochs:
-        for epoch in epochs:
-            # NeuralNet.fit would swallow Ctrl-C, and return a half-trained net.
-            net.fit_loop(train_rows, epochs=1)
-            batches = net.history.pop()["batches"]
-            losses = [batch["train_loss"] for batch in batches]
-            sizes = [batch["train_batch_size"] for batch in batches]
-            record = {"train_loss": float(np.average(losses, weights=sizes))}
-            if epoch == 0:
-                loss_limit = _DIVERGED * max(losses[0], 1)
-            rank = (float(epoch), 0.0)
-            if len(valid_rows):
-                record |= _validate(network, task, valid_rows)
-                rank = (record[criterion], -record["valid_loss"])
-            _check_converging(network, record["train_loss"], loss_limit, learning_rate)
-            history.append(record)
-            epochs.set_postfix(record, refresh=False)
-            if rank > best_rank:
-                best_epoch, best_rank = epoch, rank
-                best_weights = {k: v.clone() for k, v in network.state_dict().items()}
-            elif patience is not None and epoch - best_epoch >= patience:
-                break
-    network.load_state_dict(best_weights)
-    network.eval()
-    return history, best_epoch
 
 
-@torch.no_grad()
-def _validate(network: nn.Module, task: Task, valid_rows: Tensor) -> dict[str, float]:
-    _set_training(network, False)
-    # Each epoch faces the same random starts, so that epochs compare fairly.
-    generator = torch.Generator(valid_rows.device).manual_seed(0)
-    pgd = replace(task.pgd, generator=generator)
-    results = []
-    for rows in valid_rows.split(_VALIDATION_BATCH):
-        features, labels = task.batch(rows)
-        inputs = [features]
-        if task.adversary is not None:
-            inputs += task.adversary.attack(network, rows, features, labels, pgd)
-        logits = [network(features) for features in inputs]
-        hits = torch.stack([scores.argmax(dim=1) == labels for scores in logits])
-        losses = torch.stack([task.losses(scores, labels, "none") for scores in logits])
-        results.append(torch.stack([losses.amax(dim=0), hits[0], hits.all(dim=0)]))
-    loss, correct, robust = torch.cat(results, dim=1).double()
-    weight = torch.ones_like(loss)
-    if task.class_weight is not None:
-        weight = task.class_weight[task.labels[valid_rows]].double()
-    total = weight.sum().clamp_min(1e-30)
-    record = {
-        "valid_loss": loss.sum() / total,
-        "valid_accuracy": correct @ weight / total,
-    }
-    if task.adversary is not None:
-        record["valid_robust_accuracy"] = robust @ weight / total
-    return {name: value.item() for name, value in record.items()}
+class Trainer:
+    """One call of `fit`.
 
+    skorch's own loop would swallow Ctrl-C, read each batch's loss back from the
+    device, and spend longer in its DataLoader than a small network takes to train.
+    """
 
-def _check_converging(
-    network: nn.Module, loss: float, limit: float, learning_rate: float
-) -> None:
-    if not (loss <= limit and all(p.isfinite().all() for p in network.parameters())):
-        raise ValueError(
-            f"The training loss diverged, to {loss:.3g}. Lower learning_rate (now "
-            f"{learning_rate:g}), or scale X, for instance with StandardScaler."
+    def __init__(
+        self,
+        net: NeuralNetClassifier,
+        objective: TrainingObjective,
+        split: tuple[np.ndarray, np.ndarray],
+        generator: torch.Generator,
+    ) -> None:
+        self.net, self.network = net, net.module_
+        self.objective = objective
+        self.generator = generator
+        self.train_rows, self.valid_rows = (
+            torch.from_numpy(rows).to(generator.device) for rows in split
+        )
+        self.whole = Dataset(objective.features, objective.labels)
+        self.datasets = {
+            name: Subset(self.whole, rows) if len(rows) else None  # type: ignore[arg-type]
+            for name, rows in zip(
+                ("dataset_train", "dataset_valid"), split, strict=True
+            )
+        }
+        self.history: list[Record] = []
+        self.best_epoch, self.best_rank = 0, (-math.inf, 0.0)
+        self.best_weights: dict[str, Tensor] = {}
+        self.loss_limit: float | None = None
+
+    def follow(self, history: list[Record], best_epoch: int) -> None:
+        """Take the network as it stands to be this epoch of earlier fits.
+
+        It is scored afresh, since the rows or the threat may differ by now.
+        """
+        self.history = list(history)
+        self._keep_if_best(best_epoch, self._validate(notify=False))
+
+    def run(self, patience: int | None, warmup_epochs: int, warmed_epochs: int) -> None:
+        """Train for up to `max_epochs` more, of which `warmup_epochs` ramp eps up.
+
+        `warmed_epochs` of the ramp are over already.
+        """
+        net, start = self.net, len(self.history)
+        net.notify("on_train_begin", X=self.whole.X, y=self.whole.y)
+        self._replay_history()
+        ramp_end = start + max(warmup_epochs - warmed_epochs, 0)
+        with tqdm(range(net.max_epochs), unit="epoch", disable=not net.verbose) as bar:
+            for done in bar:
+                net.notify("on_epoch_begin", **self.datasets)
+                record = self._train_epoch(warmed_epochs + done, warmup_epochs)
+                record |= self._validate(notify=True)
+                self._keep_if_best(start + done, record)
+                bar.set_postfix(record, refresh=False)
+                goes_on = self._end_epoch(record)
+                waited = start + done - max(self.best_epoch, ramp_end - 1)
+                if not goes_on or (patience is not None and waited >= patience):
+                    break
+
+    def finish(self) -> None:
+        """Leave the network at its best epoch, unless a callback loads another."""
+        self.network.load_state_dict(self.best_weights)
+        self.net.notify("on_train_end", X=self.whole.X, y=self.whole.y)
+        self.network.eval()
+
+    def _batches(self, rows: Tensor) -> Sequence[Tensor]:
+        size = self.net.batch_size
+        # No batch ends up with one row by accident: batch norm would fail on it.
+        return rows.tensor_split(list(range(size, len(rows) - (size > 1), size)))
+
+    def _train_epoch(self, epoch: int, warmup_epochs: int) -> Record:
+        net, rows = self.net, self.train_rows
+        order = torch.randperm(len(rows), generator=self.generator, device=rows.device)
+        batches = self._batches(rows[order])
+        parameters = list(self.network.parameters())
+        losses = []
+        for done, rows in enumerate(batches, 1):
+            ramped = (
+                (epoch + done / len(batches)) / warmup_epochs if warmup_epochs else 1
+            )
+            batch = self.objective.batch(rows)
+            if net.callbacks_:
+                net.notify("on_batch_begin", batch=batch, training=True)
+            loss, logits = self.objective.backward(
+                self.network, rows, batch, min(ramped, 1)
+            )
+            if net.callbacks_:
+                named = TeeGenerator(net.get_all_learnable_params())
+                net.notify(
+                    "on_grad_computed",
+                    named_parameters=named,
+                    batch=batch,
+                    training=True,
+                )
+            net.optimizer_.step()
+            for parameter in parameters:
+                parameter.grad = None
+            if net.callbacks_:
+                self._end_batch("train", batch, loss, logits)
+            losses.append(loss)
+        net.history.record("train_batch_count", len(batches))
+        values = torch.stack(losses).tolist()
+        mean = float(np.average(values, weights=[len(rows) for rows in batches]))
+        self._check_converging(values[0], mean)
+        return {"train_loss": mean}
+
+    def _validate(self, notify: bool) -> Record:
+        if not len(self.valid_rows):
+            return {}
+        notify = notify and bool(self.net.callbacks_)
+        objective = self.objective.for_validation()
+        totals = []
+        for rows in self.valid_rows.split(_VALIDATION_BATCH):
+            batch = objective.batch(rows)
+            if notify:
+                self.net.notify("on_batch_begin", batch=batch, training=False)
+            sums, logits = objective.score(self.network, rows, batch)
+            if notify:
+                self._end_batch("valid", batch, sums[0] / sums[-1], logits)
+            totals.append(sums)
+        *values, weight = torch.stack(totals).sum(dim=0).tolist()
+        names = ["valid_loss", "valid_accuracy"]
+        if objective.adversary is not None:
+            names.append("valid_robust_accuracy")
+        return {
+            name: total / weight if weight else 0.0
+            for name, total in zip(names, values, strict=False)
+        }
+
+    def _end_batch(
+        self, phase: str, batch: tuple[Tensor, Tensor], loss: Tensor, logits: Tensor
+    ) -> None:
+        self.net.history.record_batch(f"{phase}_loss", loss.item())
+        self.net.history.record_batch(f"{phase}_batch_size", len(logits))
+        self.net.notify(
+            "on_batch_end",
+            batch=batch,
+            training=phase == "train",
+            loss=loss,
+            y_pred=logits,
         )
 
+    def _keep_if_best(self, epoch: int, record: Record) -> None:
+        rank = (float(epoch), 0.0)
+        if "valid_loss" in record:
+            accuracy: Any = record.get(
+                "valid_robust_accuracy", record["valid_accuracy"]
+            )
+            rank = (accuracy, -record["valid_loss"])
+        if rank > self.best_rank:
+            self.best_epoch, self.best_rank = epoch, rank
+            self.best_weights = deepcopy(self.network.state_dict())
 
-def _set_training(network: nn.Module, mode: bool) -> None:
-    if not isinstance(network, MLP):
-        network.train(mode)
+    def _end_epoch(self, record: Record) -> bool:
+        """Show the callbacks the epoch, add what they record, and say whether to go on."""
+        history = self.net.history
+        for name, value in record.items():
+            sign = -1 if name.endswith("loss") else 1
+            earlier = (sign * past[name] for past in self.history if name in past)
+            history.record(name, value)
+            history.record(f"{name}_best", all(sign * value > past for past in earlier))
+        goes_on = True
+        try:
+            self.net.notify("on_epoch_end", **self.datasets)
+        except KeyboardInterrupt:  # how a skorch callback asks to stop
+            goes_on = False
+        self.history.append(
+            {
+                name: value
+                for name, value in history[-1].items()
+                if name not in ("epoch", "batches")
+                and not name.endswith(("_best", "_batch_count"))
+            }
+        )
+        return goes_on
+
+    def _replay_history(self) -> None:
+        """Step each schedule through the epochs of earlier fits.
+
+        Resumed by skorch from the history's length, it would take one step twice.
+        """
+        net = self.net
+        schedules = [cb for _, cb in net.callbacks_ if isinstance(cb, LRScheduler)]
+        if schedules:
+            net.optimizer_.step()  # with no gradients; torch warns of a schedule before it
+        for record in self.history:
+            net.on_epoch_begin(net)
+            net.history[-1].update(record)
+            for schedule in schedules:
+                for _ in self._batches(self.train_rows):
+                    net.history.new_batch()
+                    net.history.record_batch("train_loss", record["train_loss"])
+                    schedule.on_batch_end(net, training=True)
+                schedule.on_epoch_end(net)
+
+    def _check_converging(self, first_loss: float, loss: float) -> None:
+        self.loss_limit = self.loss_limit or _DIVERGED * max(first_loss, 1)
+        finite = all(p.isfinite().all() for p in self.network.parameters())
+        if not (finite and loss <= self.loss_limit):
+            raise ValueError(
+                f"The training loss diverged, to {loss:.3g}. Lower learning_rate (now "
+                f"{self.net.lr:g}), or scale X, for instance with StandardScaler."
+            )

@@ -36,9 +36,9 @@ def test_no_hidden_layer_is_logistic_regression():
     y = (X + rng.gumbel(size=X.shape)).argmax(axis=1)
     for weight in (None, {0: 3, 1: 1, 2: 0.5}, "balanced"):
         ours = quick(
-            hidden_layer_sizes=(), batch_size=300, max_epochs=300, validation_size=None
+            hidden_layer_sizes=(), batch_size=300, max_epochs=150, validation_size=None
         )
-        ours.set_params(class_weight=weight, learning_rate=0.05).fit(X, y)
+        ours.set_params(class_weight=weight, learning_rate=0.1).fit(X, y)
         theirs = LogisticRegression(C=1e9, tol=1e-9, class_weight=weight).fit(X, y)
         assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-3)
 
@@ -167,6 +167,11 @@ def test_progress_shows_only_when_asked(digits, capsys):
         ({"module": nn.Linear(5, 10)}, "flat rows of 64"),
         ({"module": nn.Linear(64, 10), "bottleneck": 3}, "bottleneck=None"),
         ({"class_weight": {0: -1}}, "not negative"),
+        ({"attack": "fgsm"}, "attack must be one of"),
+        ({"loss": "kl"}, "loss must be one of"),
+        ({"alpha": -1}, "alpha"),
+        ({"trades_weight": np.inf}, "trades_weight"),
+        ({"warmup_epochs": -1}, "warmup_epochs"),
     ],
 )
 def test_bad_settings_name_the_fix(digits, params, message):

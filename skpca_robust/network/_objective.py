@@ -1,0 +1,116 @@
+"""What training minimises, and how held-out rows are scored."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from .._evasion._pgd import PGD
+from .._evasion._search import Search
+from ._adversary import Adversary
+from ._losses import cross_entropy_to, divergence_from, worst_of
+from ._mlp import MLP
+
+Batch = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class TrainingObjective:
+    """All rows, on the training device; a batch is some positions in them.
+
+    `search` attacks the training rows, and `validation_search` the held-out ones.
+    With a `trades_weight`, the loss is TRADES. `decay` weighs half the squared norm
+    of the weights against the sum of a batch's losses.
+    """
+
+    features: Tensor
+    labels: Tensor
+    weights: Tensor | None
+    adversary: Adversary | None
+    search: Search
+    validation_search: PGD
+    trades_weight: float | None
+    decay: float
+
+    def batch(self, rows: Tensor) -> Batch:
+        """Return the features and the labels of `rows`."""
+        return self.features.index_select(0, rows), self.labels.index_select(0, rows)
+
+    def backward(
+        self, network: nn.Module, rows: Tensor, batch: Batch, share: float
+    ) -> tuple[Tensor, Tensor]:
+        """Set the gradients at this share of eps; return the mean loss and the logits."""
+        losses, logits = self._losses(network, rows, batch, share)
+        if self.weights is not None:
+            losses = losses * self.weights.index_select(0, rows)
+        loss = losses.mean()
+        loss.backward()
+        if self.decay:
+            for weight in network.parameters():
+                if weight.ndim > 1 and weight.grad is not None:
+                    weight.grad.add_(weight.detach(), alpha=self.decay / len(rows))
+        return loss.detach(), logits.detach()
+
+    def _losses(
+        self, network: nn.Module, rows: Tensor, batch: Batch, share: float
+    ) -> tuple[Tensor, Tensor]:
+        features, labels = batch
+        cross_entropy = cross_entropy_to(labels)
+        if self.adversary is not None:
+            set_training(network, False)
+            tries = self.adversary.attack(network, rows, *batch, self.search, share)
+            if self.trades_weight is not None:
+                return _trades(network, batch, tries, self.trades_weight)
+            features = worst_of(network, tries, cross_entropy)
+        set_training(network, True)
+        logits = network(features)
+        return cross_entropy(logits), logits
+
+    def for_validation(self) -> "TrainingObjective":
+        """Return one that meets the same random starts each time, so epochs compare."""
+        generator = torch.Generator(self.features.device).manual_seed(0)
+        return replace(
+            self, search=replace(self.validation_search, generator=generator)
+        )
+
+    @torch.no_grad()
+    def score(
+        self, network: nn.Module, rows: Tensor, batch: Batch
+    ) -> tuple[Tensor, Tensor]:
+        """Return four weighted sums over the rows, and the clean logits.
+
+        The sums are of the worst cross-entropy, of being right, of being right under
+        every attack too, and of 1.
+        """
+        features, labels = batch
+        set_training(network, False)
+        inputs = [features]
+        if self.adversary is not None:
+            inputs += self.adversary.attack(network, rows, *batch, self.search)
+        logits = [network(version.clone()) for version in inputs]
+        hits = torch.stack([scores.argmax(dim=1) == labels for scores in logits])
+        worst = torch.stack([*map(cross_entropy_to(labels), logits)]).amax(dim=0)
+        terms = torch.stack([worst, hits[0], hits.all(dim=0), torch.ones_like(worst)])
+        if self.weights is not None:
+            terms = terms * self.weights[rows]
+        return terms.double().sum(dim=1), logits[0]
+
+
+def _trades(
+    network: nn.Module, batch: Batch, tries: list[Tensor], weight: float
+) -> tuple[Tensor, Tensor]:
+    features, labels = batch
+    worst = tries[0]
+    if len(tries) > 1:
+        with torch.no_grad():
+            worst = worst_of(network, tries, divergence_from(network(features.clone())))
+    set_training(network, True)
+    clean, perturbed = network(torch.cat([features, worst])).chunk(2)
+    divergence = divergence_from(clean)(perturbed)
+    return cross_entropy_to(labels)(clean) + weight * divergence, clean
+
+
+def set_training(network: nn.Module, mode: bool) -> None:
+    """Switch dropout and batch norm, which the MLP does not have."""
+    if not isinstance(network, MLP):
+        network.train(mode)
