@@ -1,6 +1,5 @@
 """Exact PCA from the Gram matrix."""
 
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -9,12 +8,12 @@ from .._utils._rows import (
     Rows,
     check_finite,
     check_rows,
-    dense,
     record_columns,
     row_blocks,
 )
 from ._base import BasePCA
-from ._spectrum import check_gram_side, decompose, decompose_wide, gram_matrix
+from ._moments import Moments, large_offset
+from ._spectrum import check_gram_side, decompose, decompose_wide, prefers_dual
 
 
 class PCAProjector(BasePCA):
@@ -24,7 +23,8 @@ class PCAProjector(BasePCA):
     unless asked. The first component then points roughly at the mean, "variance"
     means the second moment about zero, and a ratio keeps fewer components.
     ``center=True`` gives scikit-learn's answer. Sums are taken in float64, in
-    blocks, so memory maps and sparse matrices are never copied whole.
+    blocks, so memory maps and sparse matrices are never copied whole. Up to 2,000
+    columns, those in tiny units keep their digits beside those in huge ones.
 
     Parameters
     ----------
@@ -109,7 +109,7 @@ class PCAProjector(BasePCA):
         n_samples, n_features = rows.shape
         self._check_params(n_features, n_samples)
         check_gram_side(min(rows.shape), "Use fewer rows, or TruncatedSVD.")
-        if n_samples < n_features:
+        if prefers_dual(rows):
             check_finite(rows)
             self._keep(*decompose_wide(rows, self.n_components, self.center), n_samples)
             self._sums = None
@@ -154,42 +154,19 @@ class PCAProjector(BasePCA):
         return self
 
     def _update(self, rows: Rows, earlier: dict[str, Any] | None) -> None:
-        n_samples, n_features = rows.shape
-        shift = _large_offset(rows) if self.center else np.zeros(n_features)
-        shift = earlier["shift"] if earlier else shift
-        total = np.zeros(n_features)
-
-        def blocks() -> Iterator[np.ndarray]:
-            for _, block in row_blocks(rows):
-                block = block - shift if shift.any() else block
-                np.add(total, block.sum(axis=0), out=total)
-                yield block
-
-        with np.errstate(invalid="ignore", over="ignore"):
-            gram = gram_matrix(blocks(), n_features)
-        if not np.isfinite(gram.diagonal()).all():
+        shift = large_offset(rows) if self.center else np.zeros(rows.shape[1])
+        blocks = (block for _, block in row_blocks(rows))
+        sums = Moments.of(blocks, earlier["shift"] if earlier else shift)
+        if not np.isfinite(sums.gram.diagonal()).all():
             check_finite(rows)
             raise ValueError("The squares of X overflow float64. Rescale X.")
         if earlier:
-            gram += earlier["gram"]
-            total += earlier["total"]
-            n_samples += self.n_samples_
-
-        mean, scatter = np.zeros(n_features), gram
-        if self.center or shift.any():
-            average = shift + total / n_samples
-            scatter = gram - np.outer(total, total / n_samples)
-            if self.center:
-                mean = average
-            else:
-                scatter += np.outer(average, average * n_samples)
-        limit = min(n_samples, n_features)
-        self._keep(decompose(scatter, self.n_components, limit), mean, n_samples)
-        self._sums = {
-            "gram": gram,
-            "total": total,
-            "shift": shift,
-        }
+            sums += Moments(self.n_samples_, **earlier)
+        scatter, mean = sums.scatter(self.center)
+        limit = min(sums.n_rows, len(mean))
+        spectrum = decompose(scatter, self.n_components, limit, is_exact=True)
+        self._keep(spectrum, mean, sums.n_rows)
+        self._sums = {"gram": sums.gram, "total": sums.total, "shift": sums.shift}
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
@@ -197,11 +174,3 @@ class PCAProjector(BasePCA):
             # The Gram matrix would give away every component, not just those kept.
             state["_sums"] = None
         return state
-
-
-def _large_offset(rows: Rows) -> np.ndarray:
-    """Return a point near the mean where sums about 0 would lose digits, else 0."""
-    sample = dense(rows[:256])
-    with np.errstate(invalid="ignore", over="ignore"):
-        mean = sample.mean(axis=0)
-        return np.where(np.abs(mean) > 10 * sample.std(axis=0), mean, 0)

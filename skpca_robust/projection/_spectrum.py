@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg.blas import dsyrk
+from scipy.linalg.lapack import dgejsv, dpstrf
 
-from .._utils._rows import Rows, row_blocks
+from .._utils._rows import Rows, column_range, row_blocks
 
 # A Gram matrix of this side takes 0.8 GB, and its decomposition thrice that.
 MAX_GRAM_SIDE = 10_000
+# Where the squares of two columns differ by this factor, an ordinary solver leaves the
+# smaller with six digits. Jacobi's method keeps them all, at many times the cost.
+_GRADED_RATIO = 1e10
+_MAX_JACOBI_SIDE = 2_000
 
 
 class Spectrum(NamedTuple):
@@ -39,16 +44,25 @@ def gram_matrix(blocks: Iterable[np.ndarray], side: int) -> np.ndarray:
     return gram
 
 
-def decompose(gram: np.ndarray, n_components: Any, limit: int) -> Spectrum:
-    """Decompose an upper triangle; keep a count, a ratio, or (None) `limit`."""
+def decompose(
+    gram: np.ndarray, n_components: Any, limit: int, *, is_exact: bool = False
+) -> Spectrum:
+    """Decompose an upper triangle; keep a count, a ratio, or (None) `limit`.
+
+    `is_exact` says that no noise was added, so that no eigenvalue is negative.
+    """
     side = len(gram)
     is_count = isinstance(n_components, Integral)
     count = min(int(n_components), limit) if is_count else limit
-    few = {"subset_by_index": (side - count, side - 1)} if 8 * count < side else {}
-    values, vectors = linalg.eigh(
-        gram, lower=False, driver="evr" if few else "evd", **few
-    )
-    values, vectors = np.maximum(values[::-1][:count], 0), vectors.T[::-1]
+    if is_exact and _needs_jacobi(gram.diagonal()):
+        values, vectors = _jacobi_eigenpairs(gram)
+    else:
+        few = {"subset_by_index": (side - count, side - 1)} if 8 * count < side else {}
+        values, vectors = linalg.eigh(
+            gram, lower=False, driver="evr" if few else "evd", **few
+        )
+        values, vectors = values[::-1], vectors.T[::-1]
+    values = np.maximum(values[:count], 0)
     # Noise inflates the positive eigenvalues, but leaves the trace unbiased.
     total = max(np.trace(gram), values[0], np.finfo(float).tiny)
     explained = np.minimum(np.cumsum(values / total), 1)
@@ -56,6 +70,17 @@ def decompose(gram: np.ndarray, n_components: Any, limit: int) -> Spectrum:
         count = min(int(np.searchsorted(explained, n_components)) + 1, limit)
     ratios = np.minimum(values / total, 1 - np.r_[0, explained[:-1]])
     return Spectrum(_fix_signs(vectors[:count]), values[:count], ratios[:count])
+
+
+def prefers_dual(rows: Rows) -> bool:
+    """Whether to use the n x n Gram matrix, where large columns swamp small ones."""
+    if rows.shape[0] >= rows.shape[1]:
+        return False
+    least, most = column_range(rows)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return not _needs_jacobi(
+            np.array([np.maximum(-least, most), most - least]) ** 2
+        )
 
 
 def decompose_wide(
@@ -77,6 +102,30 @@ def decompose_wide(
     # QR normalises, and completes the basis where the data has too low a rank.
     basis, _ = linalg.qr(directions, mode="economic", overwrite_a=True)
     return dual._replace(components=_fix_signs(basis.T)), mean
+
+
+def _needs_jacobi(squares: np.ndarray) -> bool:
+    """Whether columns with these squared sizes are too far apart for `eigh`."""
+    least = squares.min(where=squares > 0, initial=np.inf)
+    is_graded = squares.max() / _GRADED_RATIO > least
+    return bool(is_graded and squares.shape[-1] <= _MAX_JACOBI_SIDE)
+
+
+def _jacobi_eigenpairs(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return all eigenpairs, descending, each accurate relative to its own size.
+
+    This is the method of Demmel and Veselic (1992): the singular values of a pivoted
+    Cholesky factor, by one-sided Jacobi rotations.
+    """
+    size = np.sqrt(np.maximum(gram.diagonal(), 0))
+    inverse = np.divide(1, size, out=np.zeros_like(size), where=size > 0)
+    upper, pivots, rank, _ = dpstrf(gram * inverse * inverse[:, None])
+    factor = np.triu(upper[:rank]).T[np.argsort(pivots)] * size[:, None]
+    # Rows and columns may both be graded; all left vectors, and no right ones.
+    roots, vectors, _, work, _, info = dgejsv(factor, joba=2, jobu=1, jobv=3, jobp=0)
+    if info:
+        raise linalg.LinAlgError("The eigenvalues did not converge. Rescale X.")
+    return np.pad(roots * work[0] / work[1], (0, len(gram) - rank)) ** 2, vectors.T
 
 
 def _fix_signs(components: np.ndarray) -> np.ndarray:

@@ -168,3 +168,19 @@ def test_random_entries_are_normal_with_variance_one_over_m():
     projector = RandomProjector(25, random_state=0).fit(X)
     assert stats.kstest(projector.components_.ravel(), "norm", (0, 0.2)).pvalue > 0.01
     assert_allclose(projector.transform(X), X @ projector.components_.T)
+
+
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize("n_rows", [60, 5])
+def test_small_columns_keep_their_digits_beside_huge_ones(n_rows, center):
+    """Far apart, each group's eigenvalues are those of what larger groups leave."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 6)) @ rng.normal(size=(6, 6))
+    units = np.array([1, 1e-6, 1e12, 1, 1e12, 1e-6])
+    order = np.argsort(-units, kind="stable")
+    triangle = np.linalg.qr((X - center * X.mean(axis=0))[:, order], mode="r")
+    blocks = [triangle[i : i + 2, i : i + 2] * units[order[i]] for i in (0, 2)]
+    expected = np.concatenate([np.linalg.svdvals(block) for block in blocks]) ** 2
+    pca = PCAProjector(4, center=center).fit(X * units)
+    assert_allclose(pca.explained_variance_ * (n_rows - 1), expected, rtol=1e-8)
+    assert_allclose(pca.components_ @ pca.components_.T, np.eye(4), atol=1e-12)
