@@ -213,10 +213,14 @@ class Trainer:
             rank = (accuracy, -record["valid_loss"])
         if rank > self.best_rank:
             self.best_epoch, self.best_rank = epoch, rank
-            self.best_weights = deepcopy(self.network.state_dict())
+            weights = self.network.state_dict()
+            self.best_weights = {name: w.clone() for name, w in weights.items()}
 
     def _end_epoch(self, record: Record) -> bool:
         """Show the callbacks the epoch, add what they record, and say whether to go on."""
+        if not self.net.callbacks_:
+            self.history.append(record)
+            return True
         history = self.net.history
         for name, value in record.items():
             sign = -1 if name.endswith("loss") else 1
