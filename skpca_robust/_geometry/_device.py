@@ -48,6 +48,15 @@ def to_tensor(
     )
 
 
+def flush_underflow(factor: Tensor) -> Tensor:
+    """Return a matrix without the entries whose square underflows.
+
+    A PCA leaves such dust on constant columns, and subnormal products make a CPU's
+    matrix product tens of times slower.
+    """
+    return factor if factor.is_sparse else factor * (factor.square() > 0)
+
+
 @contextmanager
 def seeded_globally(seed: int, device: torch.device) -> Iterator[None]:
     """Lend torch's global generator, for dropout or Foolbox, to one thread at a time."""

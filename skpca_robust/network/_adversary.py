@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .._evasion._search import Search
 from .._geometry._box import Box, Threat
-from .._geometry._device import to_tensor
+from .._geometry._device import flush_underflow, to_tensor
 from .._model._heads import ModuleHead
 from .._model._local import LocalModel
 from .._steps._affine import Affine, fold
@@ -35,7 +35,9 @@ class Adversary:
         budgets: Sequence[tuple[str, float]],
     ) -> None:
         self.raw = raw
-        self.factors = [to_tensor(f, raw.device) for f in threat.effect(affine)]
+        self.factors = [
+            flush_underflow(to_tensor(f, raw.device)) for f in threat.effect(affine)
+        ]
         self.box = Box(threat, raw.dtype, raw.device)
         self.budgets = budgets
         self.fingerprint = affine.fingerprint()
