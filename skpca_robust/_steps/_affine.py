@@ -1,6 +1,5 @@
 """Turn fitted steps into an affine map, verified against the steps themselves."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,7 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .._utils._rounding import rounding_factor
 from .._utils._rows import BLOCK_SIZE, dense, like
+from .._utils._table import Table
 from ._flatten import Step
 
 # A dense or sparse matrix; `fold` takes torch tensors too.
@@ -45,17 +46,47 @@ class Affine:
 
     def then(self, other: "Affine") -> "Affine":
         """Return this map followed by `other`."""
-        factors: list[Factor] = []
-        for factor in self.factors + other.factors:
-            if factors and (sparse.issparse(factor) or sparse.issparse(factors[-1])):
-                factor = factors.pop() @ factor
-            factors.append(factor)
-        return Affine(tuple(factors), other(self.offset[None])[0])
+        factors = compose(self.factors, other.factors)
+        return Affine(factors, other(self.offset[None])[0])
 
     def fingerprint(self) -> np.ndarray:
         """Return the image of a fixed point, which tells one map from another."""
         width = self.factors[0].shape[0] if self.factors else len(self.offset)
         return self(np.cos(np.arange(width))[None])[0]
+
+
+def compose(first: Sequence[Factor], second: Sequence[Factor]) -> tuple[Factor, ...]:
+    """Join two chains of factors, and multiply each sparse one into a neighbour."""
+    factors: list[Factor] = []
+    for factor in (*first, *second):
+        if factors and (sparse.issparse(factor) or sparse.issparse(factors[-1])):
+            factor = factors.pop() @ factor
+        factors.append(factor)
+    return tuple(factors)
+
+
+def rounding(
+    factors: Sequence[Factor],
+    size: np.ndarray,
+    error: np.ndarray,
+    output: np.ndarray,
+    dtype: Any,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Bound the terms of an affine map, and the error in its output.
+
+    `size` bounds the input, `error` its error, and `output` the result's magnitude.
+    """
+    for factor in map(abs, factors):
+        n_terms = factor.shape[0]
+        if sparse.issparse(factor):
+            n_terms = np.diff(factor.tocsc().indptr).max(initial=0)
+        size = size @ factor
+        # Besides the sum: centring, scaling, and weights stored in this precision.
+        error = (
+            error @ factor
+            + (rounding_factor(n_terms, dtype) + rounding_factor(3, dtype)) * size
+        )
+    return size + output, error + rounding_factor(1, dtype) * output
 
 
 def chain(X: Any, factors: Sequence[Factor]) -> Any:
@@ -91,7 +122,7 @@ def affine_of_steps(steps: Sequence[Step], sample: Any) -> tuple[Affine, Any]:
                 f"{step} has no transform method, so it is not affine. Apply it to "
                 "the data beforehand, and leave it out of the pipeline."
             )
-        output = step.estimator.transform(sample)
+        output = step.estimator.transform(Table(sample).copy())
         total = total.then(affine_of(step, step.estimator.transform, sample))
         sample = output
     return total, sample
@@ -101,17 +132,17 @@ def affine_of(step: Step, method: Callable[[Any], Any], sample: Any) -> Affine:
     """Return the affine map that equals `method`, near `sample` and far from it."""
 
     def function(X: np.ndarray) -> np.ndarray:
-        return dense(method(like(sample, X))).reshape(len(X), -1)
+        return dense(method(like(sample, X.copy()))).reshape(len(X), -1)
 
     failure = None
     try:
         # A step that is not affine may warn or raise this far from its data.
-        with warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"):
             probes = _probes(dense(sample)[:_N_CHECKED_ROWS])
             expected = function(probes)
             offset = function(np.zeros_like(probes[:1]))[0]
             size = np.abs(expected).max(axis=0)
-            tolerance = _TOLERANCE * (size + 1e-6 * size.max())
+            tolerance = _TOLERANCE * (np.ptp(expected, axis=0) + 0.05 * size)
             for factors in _guesses(
                 step.estimator, function, probes, expected - offset
             ):
@@ -151,8 +182,10 @@ def _guesses(
     if hasattr(estimator, "get_support"):
         yield (sparse.eye_array(n_in, format="csc")[:, estimator.get_support()],)
     for attribute in ("components_", "coef_"):
-        matrix = getattr(estimator, attribute, None)
-        if matrix is None or matrix.shape[1:] != (n_in,):
+        matrix: Any = getattr(estimator, attribute, None)
+        if getattr(matrix, "ndim", 0) == 1:
+            matrix = matrix[None]
+        if getattr(matrix, "shape", ())[1:] != (n_in,):
             continue
         if getattr(estimator, "reconstruct", False):
             yield (matrix.T, matrix)

@@ -11,7 +11,10 @@ from sklearn.base import BaseEstimator
 from ._rows import Rows
 
 PerFeature = ArrayLike | Mapping[Any, float]
-Bounds = tuple[PerFeature, PerFeature] | Mapping[Any, tuple[float, float]]
+Bounds = (
+    tuple[PerFeature | None, PerFeature | None]
+    | Mapping[Any, tuple[float | None, float | None]]
+)
 
 
 class Columns:
@@ -60,38 +63,61 @@ class Columns:
             return np.flatnonzero(self.values(keys, setting))
         return np.unique([self.position(key, setting) for key in keys]).astype(int)
 
-    def values(self, given: Any, setting: str, default: float = np.nan) -> np.ndarray:
-        """Return one number a column, from a scalar, a sequence or a mapping."""
-        index = list(given.index) if hasattr(given, "iloc") else self.names
+    def values(
+        self,
+        given: Any,
+        setting: str,
+        default: float = np.nan,
+        *,
+        none: float = np.nan,
+        needed: Any = slice(None),
+    ) -> np.ndarray:
+        """Return one number a column, from a scalar, a sequence or a mapping.
+
+        A mapping leaves out columns at `default`, and None stands for `none`. Only
+        the `needed` columns must get a number, and only theirs are returned.
+        """
         given = plain(given)
-        is_reordered = index != self.names and set(index) == set(self.names)
-        if is_reordered and not isinstance(given, Mapping):
-            raise _ambiguous(setting)
+        if isinstance(given, LabelledValues):
+            if given.labels != self.names and set(given.labels) == set(self.names):
+                raise _ambiguous(setting)
+            given = given.values
         if isinstance(given, Mapping):
             values = np.full(self.count, default)
             for key, value in given.items():
-                values[self.position(key, setting)] = value
+                values[self.position(key, setting)] = none if value is None else value
         else:
-            values = np.asarray(given, dtype=np.float64)
-            if values.shape not in ((), (self.count,)):
+            given = np.asarray(given)
+            if given.dtype == object:
+                given = np.where(np.equal(given, np.array(None)), none, given)
+            if given.shape not in ((), (self.count,)):
                 raise ValueError(
-                    f"{setting} has shape {values.shape}, but X has {self.count} "
+                    f"{setting} has shape {given.shape}, but X has {self.count} "
                     "columns. Give one number, or one for each column."
                 )
-            values = np.broadcast_to(values, self.count).copy()
-        if missing := [self.label(i) for i in np.flatnonzero(np.isnan(values))[:5]]:
+            values = np.broadcast_to(given, self.count).astype(np.float64)
+        lacking = np.arange(self.count)[needed][np.isnan(values[needed])]
+        if missing := [self.label(i) for i in lacking[:5]]:
             raise ValueError(
                 f"{setting} has no value for columns {missing}. Give a number for each; "
                 "a bound may be np.inf or -np.inf."
             )
-        return values
+        return values[needed]
 
-    def bounds(self, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
-        """Return the lowest and the highest value of each column."""
-        low, high = (self.values(side, "bounds") for side in split_bounds(bounds))
+    def bounds(
+        self, bounds: Bounds, needed: Any = slice(None)
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lowest and the highest value of each column that is `needed`."""
+        low, high = (
+            self.values(side, "bounds", none=open_side, needed=needed)
+            for side, open_side in zip(
+                split_bounds(bounds), (-np.inf, np.inf), strict=True
+            )
+        )
         for i in np.flatnonzero(low > high)[:1]:
+            label = self.label(np.arange(self.count)[needed][i])
             raise ValueError(
-                f"bounds must be (low, high), but column {self.label(i)!r} has low "
+                f"bounds must be (low, high), but column {label!r} has low "
                 f"{low[i]:g} above high {high[i]:g}. Swap them."
             )
         return low, high
@@ -100,14 +126,33 @@ class Columns:
         self, least: np.ndarray, most: np.ndarray, low: np.ndarray, high: np.ndarray
     ) -> str | None:
         """Describe the first column that leaves its bounds by more than rounding."""
-        below = least < low - 1e-6 * (1 + np.abs(low))
-        above = most > high + 1e-6 * (1 + np.abs(high))
-        for i in np.flatnonzero(below | above):
+        sides = np.array([least, most, low, high], dtype=np.float64)
+        size = np.abs(np.nan_to_num(sides, posinf=0, neginf=0))
+        # A bound at 0 is missed by rounding on the scale of the column's values.
+        slack = 1e-6 * size[:2].max(axis=0) + 1e-12 * size[2:].max(axis=0)
+        for i in np.flatnonzero((least < low - slack) | (most > high + slack)):
             return (
                 f"column {self.label(i)!r} runs from {least[i]:g} to {most[i]:g}, "
                 f"outside its bounds ({low[i]:g}, {high[i]:g})"
             )
         return None
+
+    def subset(self, positions: np.ndarray) -> "Columns":
+        """Return some of the columns, under the labels that they have here."""
+        return Columns(len(positions), [self.label(i) for i in positions])
+
+
+class LabelledValues:
+    """What a series says when its labels are not names, without pandas."""
+
+    def __init__(self, labels: list[Any], values: np.ndarray) -> None:
+        self.labels, self.values = labels, values
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.values, dtype=dtype)
+
+    def __repr__(self) -> str:
+        return repr(dict(zip(self.labels, self.values.tolist(), strict=True)))
 
 
 def _ambiguous(setting: str) -> ValueError:
@@ -135,16 +180,18 @@ def split_bounds(bounds: Any) -> tuple[Any, Any]:
 
 
 def plain(setting: Any) -> Any:
-    """Replace series and one-row frames in a setting with dicts, or with arrays."""
-    if isinstance(setting, tuple):
-        return tuple(map(plain, setting))
+    """Replace series and one-row frames in a setting with what they mean."""
+    if isinstance(setting, tuple | list):
+        return (tuple if isinstance(setting, tuple) else list)(map(plain, setting))
     if isinstance(setting, np.ndarray | np.generic) or not hasattr(setting, "shape"):
         return setting
     values = np.asarray(setting, dtype=np.float64).ravel()
     names = list(getattr(setting, "columns", getattr(setting, "index", ())))
+    names = [name.item() if isinstance(name, np.generic) else name for name in names]
     if len(names) == len(values) and any(isinstance(name, str) for name in names):
         return dict(zip(names, values.tolist(), strict=True))
-    return values
+    is_labelled = hasattr(setting, "iloc") and len(names) == len(values)
+    return LabelledValues(names, values) if is_labelled else values
 
 
 class PlainSettings(BaseEstimator):

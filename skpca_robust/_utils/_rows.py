@@ -34,7 +34,7 @@ def check_rows(
     try:
         rows = check_array(X, **options)
     except (TypeError, ValueError) as error:
-        if text := _text_columns(X):
+        if text := text_columns(X):
             raise ValueError(
                 f"X has columns that are not numbers: {text[:5]}. Drop them, or encode "
                 "them beforehand, for instance with OneHotEncoder."
@@ -57,13 +57,13 @@ def record_columns(estimator: BaseEstimator, X: Any, rows: Rows) -> None:
     named = X if hasattr(X, "columns") else rows
     validate_data(estimator, named, reset=True, skip_check_array=True)
     # scikit-learn 1.8 does not see the names of a polars 2 frame.
-    if _is_polars(X):
+    if is_polars(X):
         estimator.feature_names_in_ = np.array(X.columns, dtype=object)
 
 
 def _check_columns(fitted: BaseEstimator, X: Any, rows: Rows) -> None:
     names = list(getattr(fitted, "feature_names_in_", ()))
-    if not (names and _is_polars(X)):
+    if not (names and is_polars(X)):
         named = X if hasattr(X, "columns") else rows
         validate_data(fitted, named, reset=False, skip_check_array=True)
     elif X.columns != names:
@@ -120,7 +120,7 @@ def like(template: Any, values: np.ndarray) -> Any:
     if not hasattr(template, "columns"):
         return values
     # polars would otherwise guess which axis of a square array holds the rows.
-    orientation = {"orient": "row"} if _is_polars(template) else {}
+    orientation = {"orient": "row"} if is_polars(template) else {}
     frame = type(template)(values, **orientation)
     frame.columns = template.columns
     return frame
@@ -133,7 +133,8 @@ def sample_rows(n_rows: int, limit: int | None, seed: int) -> np.ndarray:
     return np.sort(np.random.default_rng(seed).choice(n_rows, limit, replace=False))
 
 
-def _is_polars(X: Any) -> bool:
+def is_polars(X: Any) -> bool:
+    """Whether `X` comes from polars."""
     return type(X).__module__.startswith("polars.")
 
 
@@ -141,9 +142,12 @@ def _extremes(rows: np.ndarray) -> np.ndarray:
     return np.array([rows.min(), rows.max()], dtype=np.float64)
 
 
-def _text_columns(X: Any) -> list[Any]:
+def text_columns(X: Any) -> list[Any]:
+    """Return the names or positions of the columns that hold text or dates."""
     if hasattr(X, "columns"):
         columns = {name: np.asarray(X[name]) for name in X.columns}
+    elif isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
+        return []
     elif isinstance(X, list | np.ndarray) and np.asarray(X, dtype=object).ndim == 2:
         columns = dict(enumerate(np.asarray(X, dtype=object).T))
     else:

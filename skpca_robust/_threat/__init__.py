@@ -1,0 +1,1 @@
+"""What an attacker may do, and its columns resolved against a table."""

@@ -1,0 +1,270 @@
+"""The one description of an attacker."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from .._utils._columns import Bounds, Columns, PerFeature, plain, split_bounds
+from .._utils._params import check_count, check_size
+
+Norms = str | Sequence[str]
+Radii = float | Sequence[float]
+
+ORDERS = {"l1": 1.0, "l2": 2.0, "linf": np.inf}
+SHORTHAND = ("norm", "eps", "bounds", "feature_scale")
+
+
+@dataclass(eq=False, repr=False)
+class Threat:
+    """What an attacker may do to a row, in the units of the pipeline's input.
+
+    Training, scoring, certifying and plotting all take it. Columns go by name, or
+    by position. A missing value stays missing. A search can vary each field, as in
+    ``mlp__threat__eps``.
+
+    Parameters
+    ----------
+    norm : {"l1", "l2", "linf"} or tuple of those, default="linf"
+        How the moves of the numeric columns add up. With several norms, the
+        attacker may choose any one of them.
+    eps : float or tuple of float, default=0.1
+        The radius, one for each norm.
+    bounds : (low, high), dict or None, default=(0, 1)
+        The valid range of each numeric column that may change. Each side is a
+        number, one number a column, a mapping from columns, or None to leave it
+        open; ``{column: (low, high)}`` works too.
+    feature_scale : float, array-like, dict or None, default=None
+        A move is measured as ``delta / feature_scale``, and 0 freezes a column.
+        Columns that a mapping leaves out have scale 1.
+    mutable : list of columns or None, default=None
+        The columns that the attacker may change; None is all. The others may hold
+        text, need no bounds, and may pass through any step that does not also read
+        a mutable column.
+    direction : dict or None, default=None
+        ``{column: "up" or "down"}``, for columns that move one way only.
+    integer : list of columns or None, default=None
+        The columns that move in whole steps.
+    categorical : list or None, default=None
+        The mutable columns whose value may be swapped for any category that the
+        fitted encoder knows. A list inside the list is a group of columns that are
+        already one-hot. Swaps cost no `eps`.
+    max_swaps : int, default=1
+        How many categorical columns may change in one row.
+    classes : list of labels or None, default=None
+        The true classes whose rows attack; None is all. Other rows are scored as
+        they are.
+
+    See Also
+    --------
+    RobustnessScorer : Score a fitted pipeline against a threat.
+    RobustMLPClassifier : Train against one.
+    robust_radius : How large a threat each row withstands.
+
+    References
+    ----------
+    .. [1] Kireev, Kulynych and Troncoso, "Adversarial robustness for tabular data
+       through cost and utility awareness", NDSS 2023.
+
+    Examples
+    --------
+    A bad risk may overstate income by up to 20, and claim another job.
+
+    >>> from skpca_robust import Threat
+    >>> threat = Threat(
+    ...     "linf", 1.0, mutable=["Income", "Job"], feature_scale={"Income": 20},
+    ...     bounds=(0, None), direction={"Income": "up"}, categorical=["Job"],
+    ...     classes=["bad"],
+    ... )
+    >>> Threat("l2", 0.5).set_params(eps=2.0)
+    Threat('l2', 2.0)
+    """
+
+    norm: Norms = "linf"
+    eps: Radii = 0.1
+    _: KW_ONLY
+    bounds: Bounds | None = (0, 1)
+    feature_scale: PerFeature | None = None
+    mutable: Any = None
+    direction: Mapping[Any, str] | None = None
+    integer: Any = None
+    categorical: Any = None
+    max_swaps: int = 1
+    classes: Any = None
+
+    def __post_init__(self) -> None:
+        budgets(self.norm, self.eps)
+        _check_limits(self.bounds, self.feature_scale)
+        check_count(self.max_swaps, "max_swaps", 0)
+        ways = self.direction
+        if ways is not None and not (
+            isinstance(ways, Mapping)
+            and all(w in ("up", "down") for w in ways.values())
+        ):
+            raise ValueError(
+                f"direction must be {{column: 'up' or 'down'}}, got {self.direction!r}."
+            )
+        for name in ("mutable", "integer", "categorical", "classes"):
+            if (
+                isinstance(value := getattr(self, name), Iterable)
+                and iter(value) is value
+            ):
+                raise ValueError(f"{name} can be read only once. Pass it as a list.")
+        for name in ("mutable", "classes"):
+            if (value := getattr(self, name)) is not None and not as_list(value):
+                raise ValueError(
+                    f"{name} is empty, so nothing would be attacked. List at least one, "
+                    "or use None for all."
+                )
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the fields.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Ignored: no field is an estimator.
+
+        Returns
+        -------
+        dict
+            Each field by name.
+        """
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set some fields. If one is wrong, none changes.
+
+        Parameters
+        ----------
+        **params : dict
+            Fields by name.
+
+        Returns
+        -------
+        Threat
+            This threat.
+        """
+        if unknown := sorted(params.keys() - self.get_params().keys()):
+            raise ValueError(
+                f"Threat has no field {unknown[0]!r}. Use one of {[*self.get_params()]}."
+            )
+        vars(self).update(vars(replace(self, **params)))
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Threat) and same(self.get_params(), other.get_params())
+
+    def __repr__(self) -> str:
+        changed = [
+            f"{field.name}={getattr(self, field.name)!r}"
+            for field in fields(self)[2:]
+            if not same(getattr(self, field.name), field.default)
+        ]
+        return f"Threat({', '.join([repr(self.norm), repr(self.eps), *changed])})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A saved model should open without pandas or polars.
+        state = self.get_params()
+        for name in ("mutable", "integer", "categorical", "classes"):
+            state[name] = _plain_list(state[name])
+        return state | {
+            name: plain(state[name]) for name in ("bounds", "feature_scale")
+        }
+
+
+def threat_of(owner: Any) -> Threat:
+    """Return the threat of a scorer or a classifier, or what its shorthand stands for."""
+    if owner.threat is None:
+        return Threat(**{name: getattr(owner, name) for name in SHORTHAND})
+    if not isinstance(owner.threat, Threat):
+        raise TypeError(f"threat must be a Threat or None, got {owner.threat!r}.")
+    for name in changed_shorthand(owner):
+        raise ValueError(
+            f"{name}={getattr(owner, name)!r} was given beside a threat, which has its "
+            f"own. Set it there: Threat({name}=...), or threat__{name} in a search."
+        )
+    return replace(owner.threat)
+
+
+def changed_shorthand(owner: Any) -> list[str]:
+    """Return the names of the shorthand arguments that differ from their defaults."""
+    defaults = Threat().get_params()
+    return [
+        name
+        for name in SHORTHAND
+        if not same(getattr(owner, name, defaults[name]), defaults[name])
+    ]
+
+
+def budgets(norm: Norms, eps: Radii) -> tuple[tuple[str, float], ...]:
+    """Pair each norm with its radius."""
+    norms: list[Any] = list(norm) if isinstance(norm, list | tuple) else [norm]
+    radii: list[Any] = list(eps) if np.ndim(eps) else [eps]  # type: ignore[arg-type]
+    if not norms or not all(isinstance(n, str) and n in ORDERS for n in norms):
+        raise ValueError(
+            f"norm must be 'l1', 'l2', 'linf' or a tuple of those, got {norm!r}."
+        )
+    if len(norms) != len(radii):
+        raise ValueError(
+            f"norm={norm!r} and eps={eps!r} differ in length. Give one eps for each "
+            "norm; robustness_curve tries several radii in one norm."
+        )
+    for radius in radii:
+        check_size(radius, "eps", zero=True)
+    return tuple(zip(norms, map(float, radii), strict=True))
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return the items of a setting that takes none, one or several."""
+    if value is None:
+        return []
+    return list(value) if is_several(value) else [value]
+
+
+def is_several(value: Any) -> bool:
+    """Whether this is a collection, and not one column or one label."""
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
+def same(first: Any, second: Any) -> bool:
+    """Compare settings by value, whatever containers hold them."""
+
+    def value_of(setting: Any) -> Any:
+        if hasattr(setting, "iloc") and setting.ndim == 1:
+            setting = setting.to_dict()
+        if isinstance(setting, Mapping):
+            return {key: value_of(value) for key, value in setting.items()}
+        if hasattr(setting, "__array__"):
+            return np.asarray(setting).tolist()
+        return list(map(value_of, setting)) if is_several(setting) else setting
+
+    return bool(value_of(first) == value_of(second))
+
+
+def _plain_list(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain_list, value))
+    return value.to_list() if hasattr(value, "to_list") else value
+
+
+def _check_limits(bounds: Bounds | None, feature_scale: PerFeature | None) -> None:
+    """Check as much of `bounds` and `feature_scale` as can be without the data."""
+    if isinstance(bounds, Mapping):
+        split_bounds(bounds)
+        columns = Columns(len(bounds), map(str, bounds))
+        columns.bounds({str(key): sides for key, sides in bounds.items()})
+    elif bounds is not None and all(
+        side is None or np.isscalar(side) for side in split_bounds(bounds)
+    ):
+        Columns(1).bounds(bounds)
+    if feature_scale is not None:
+        given: Any = feature_scale
+        scales = np.asarray(
+            list(given.values()) if isinstance(given, Mapping) else given, dtype=float
+        )
+        if not (np.isfinite(scales) & (scales >= 0)).all():
+            raise ValueError(
+                "feature_scale must be finite and not negative; 0 freezes a feature."
+            )
