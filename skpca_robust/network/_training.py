@@ -15,12 +15,14 @@ from torch import Tensor, nn
 from torch.utils.data import Subset
 from tqdm.auto import tqdm
 
+from .._geometry._device import flush_underflow
 from ._objective import TrainingObjective
 
 Record = dict[str, Any]
 
 _VALIDATION_BATCH = 500
 _DIVERGED = 1000
+_FLUSH_EVERY = 128
 
 
 class _Net(NeuralNetClassifier):
@@ -157,6 +159,10 @@ class Trainer:
                     training=True,
                 )
             net.optimizer_.step()
+            if done % _FLUSH_EVERY == 1:
+                # A dead unit's momentum decays to a subnormal number, and stays there.
+                for moments in net.optimizer_.state.values():
+                    moments["exp_avg"] = flush_underflow(moments["exp_avg"])
             for parameter in parameters:
                 parameter.grad = None
             if net.callbacks_:
