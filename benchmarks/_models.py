@@ -1,4 +1,4 @@
-"""The robustness paper's models, trained once and cached in benchmarks/.cache."""
+"""Al-Najjar and Megyeri's models, trained once and cached in benchmarks/.cache."""
 
 from functools import cache
 from pathlib import Path
@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from joblib import Memory
 from sklearn.frozen import FrozenEstimator
+from skorch.callbacks import LRScheduler
+from torch.optim.lr_scheduler import LinearLR
 
 from skpca_robust import PCAProjector, Pipeline, RandomProjector, RobustMLPClassifier
 from skpca_robust.datasets import fetch_fashion_mnist, fetch_mnist
@@ -17,7 +19,41 @@ TABLE_1 = {
     "fashion-mnist": (2, 4, 6, 16, 65, 319, 619),
 }
 THREATS = {"l1": 10.0, "l2": 1.0, "linf": 0.1}
+BATCHES_PER_EPOCH = 59_000 // 200
+
+
+def decaying(epochs, **changes):
+    """Return a schedule whose learning rate falls evenly to 0."""
+    decay = LRScheduler(
+        LinearLR,
+        step_every="batch",
+        start_factor=1.0,
+        end_factor=0.0,
+        total_iters=epochs * BATCHES_PER_EPOCH,
+    )
+    return {
+        "attack": "fast",
+        "learning_rate": 6e-3,
+        "max_epochs": epochs,
+        "warmup_epochs": 1,
+        "callbacks": [decay],
+    } | changes
+
+
 SCHEDULES = {
+    ("fast", "adversarial"): decaying(5),
+    ("fast-20", "adversarial"): decaying(20),
+    ("pgd", "adversarial"): decaying(5, attack="pgd"),
+    ("no-ramp", "adversarial"): decaying(5, warmup_epochs=0),
+    ("long-ramp", "adversarial"): decaying(5, warmup_epochs=3),
+    ("trades", "adversarial"): decaying(5, loss="trades"),
+    # Nothing here would hide a late collapse: no decay, and no choice of epoch.
+    ("last-of-40", "adversarial"): {
+        "attack": "fast",
+        "learning_rate": 3e-3,
+        "max_epochs": 40,
+        "validation_size": None,
+    },
     ("short", "normal"): {"learning_rate": 3e-3, "batch_size": 200, "max_epochs": 4},
     ("short", "adversarial"): {
         "learning_rate": 3e-3,
@@ -40,6 +76,7 @@ class Model(NamedTuple):
     depth: int
     training: str
     schedule: str = "short"
+    seed: int = 0
 
 
 @cache
@@ -58,12 +95,12 @@ def _pca(dataset, m):
 
 
 @CACHE.cache
-def _train(dataset, projector, m, depth, training, schedule, settings):
+def _train(dataset, projector, m, depth, training, schedule, seed, settings):
     X, _, y, _ = images(dataset)
     if projector == "learned":
         first = "passthrough"
     elif projector == "random":
-        first = RandomProjector(m, random_state=0)
+        first = RandomProjector(m, random_state=seed)
     else:
         pca = _pca(dataset, m).set_params(reconstruct=projector == "pca-reconstruct")
         first = FrozenEstimator(pca)
@@ -73,7 +110,6 @@ def _train(dataset, projector, m, depth, training, schedule, settings):
         adversarial=training == "adversarial",
         validation_size=1000,
         patience=None,
-        random_state=0,
-        **settings,
-    )
+        random_state=seed,
+    ).set_params(**settings)
     return Pipeline([("projector", first), ("mlp", mlp)]).fit(X, y)
