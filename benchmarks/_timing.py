@@ -7,12 +7,12 @@ from threadpoolctl import threadpool_limits
 
 
 def timed(job, repeats=1):
-    """Return what `job` returns, and its least time in seconds."""
+    """Return what `job` returns, and its least processor time in seconds."""
     torch.set_num_threads(1)
     times = []
     with threadpool_limits(1):
         for _ in range(repeats):
-            start = time.perf_counter()
+            start = time.process_time()
             result = job()
-            times.append(time.perf_counter() - start)
+            times.append(time.process_time() - start)
     return result, min(times)
