@@ -1,5 +1,7 @@
 """Seeded property tests of the geometry."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -66,3 +68,31 @@ def test_ascent_stays_inside_and_nears_the_optimum(norm, radius):
         point = ball.ascend(point, slope.clone(), radius / 4)
     share = (point * slope).sum() / (ball.linear_maximiser(slope) * slope).sum()
     assert 0.9 < share <= 1 + 1e-9
+
+
+@pytest.mark.parametrize(("norm", "radius"), CASES)
+@pytest.mark.parametrize("n_sorted", [1, None])
+def test_fixed_work_stays_inside_and_treats_each_row_by_itself(norm, radius, n_sorted):
+    ball, X, slope = random_ball(norm, radius)
+    ball = replace(ball, n_sorted=n_sorted or ball.count_sorted())
+    gradient, some = torch.tensor(slope), torch.tensor([3, 11])
+    start = ball.random_start(torch.Generator().manual_seed(0))
+    corner = ball.linear_maximiser(gradient)
+    stepped = ball.ascend(start.clone(), gradient.clone(), ball.radius / 2)
+    for point in (start, corner, stepped):
+        assert_within(X + point.numpy(), X, norm, radius, slack=1e-9)
+    assert_allclose(ball[some].linear_maximiser(gradient[some]), corner[some])
+    alone = ball[some].ascend(start[some], gradient[some], radius / 2)
+    assert_allclose(alone, stepped[some], atol=1e-12)
+
+
+@pytest.mark.parametrize(("norm", "radius"), CASES)
+def test_fixed_work_nears_the_optimum(norm, radius):
+    ball, X, _ = random_ball(norm, radius)
+    slope = np.random.default_rng(1).normal(size=X.shape)
+    ball = replace(ball, n_sorted=ball.count_sorted())
+    corner = ball.linear_maximiser(torch.tensor(slope)).numpy()
+    best = [
+        best_gain(g, -x, 1 - x, norm, radius) for g, x in zip(slope, X, strict=True)
+    ]
+    assert ((corner * slope).sum(axis=1) >= 0.95 * np.array(best)).all()
