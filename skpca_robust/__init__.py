@@ -11,13 +11,16 @@ if TYPE_CHECKING:
     from ._synthesis._ctgan import CTGANSynthesizer
     from .network._classifier import RobustMLPClassifier
     from .network._pipeline import Pipeline, make_pipeline
+    from .network._private import DPMLPClassifier
     from .plot._robustness_curve import RobustnessCurveDisplay
     from .plot._search_curve import SearchCurveDisplay
+    from .privacy._budget import set_privacy_budget
     from .privacy._informed import InformedReconstructionAttack
     from .privacy._membership import MembershipInferenceAttack
     from .privacy._membership_result import MembershipResult
     from .privacy._reconstruction import ReconstructionAttack
     from .privacy._reconstruction_result import ReconstructionResult
+    from .privacy._report import PrivacyReport, privacy_report
     from .projection._pca import PCAProjector
     from .projection._private import DPPCA
     from .projection._random import RandomProjector
@@ -30,6 +33,7 @@ __version__ = "0.1.0"
 # Each name is loaded on first use, so that DPPCA does not wait for torch.
 _MODULES = {
     "CTGANSynthesizer": "_synthesis._ctgan",
+    "DPMLPClassifier": "network._private",
     "DPPCA": "projection._private",
     "InformedReconstructionAttack": "privacy._informed",
     "MarginAttack": "_evasion._margin",
@@ -37,6 +41,7 @@ _MODULES = {
     "MembershipResult": "privacy._membership_result",
     "PCAProjector": "projection._pca",
     "Pipeline": "network._pipeline",
+    "PrivacyReport": "privacy._report",
     "RandomProjector": "projection._random",
     "ReconstructionAttack": "privacy._reconstruction",
     "ReconstructionResult": "privacy._reconstruction_result",
@@ -47,7 +52,9 @@ _MODULES = {
     "SearchCurveDisplay": "plot._search_curve",
     "SyntheticPCA": "projection._synthetic",
     "make_pipeline": "network._pipeline",
+    "privacy_report": "privacy._report",
     "robustness_curve": "robustness._curve",
+    "set_privacy_budget": "privacy._budget",
 }
 __all__ = list(_MODULES)
 

@@ -10,6 +10,7 @@ import skpca_robust
 from skpca_robust import (
     DPPCA,
     CTGANSynthesizer,
+    DPMLPClassifier,
     PCAProjector,
     Pipeline,
     RandomProjector,
@@ -24,6 +25,8 @@ ESTIMATORS = [
     RandomProjector(),
     DPPCA(),
     DPPCA(2, delta=0, data_norm=5, center=True, reconstruct=True),
+    DPPCA(2, standardize=True, bounds=(-200, 200), reconstruct=True),
+    DPMLPClassifier((16,), epsilon=8, sampling_rate=0.5, n_steps=20, learning_rate=0.1),
     SyntheticPCA(),
     SyntheticPCA(2, center=True, reconstruct=True),
     RobustMLPClassifier(),
@@ -47,7 +50,13 @@ PIPELINE = Pipeline(
     ]
 ).set_params(mlp__random_state=0)
 
-pytestmark = pytest.mark.filterwarnings("ignore:Rows were clipped")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Rows were clipped",
+    "ignore:The components are mostly noise",
+    "ignore:Noise hid",
+    "ignore:An unseeded",
+    "ignore:classes was not given",
+)
 
 
 def test_every_estimator_is_checked():

@@ -13,16 +13,14 @@ _EMPTY_EPSILON = 100
 
 
 class Spend(NamedTuple):
-    """What one fit cost. The last three fields are set for DP-SGD alone."""
+    """What one fit cost. `training` holds the fields of a `Training`, for DP-SGD."""
 
     epsilon: float
     delta: float
     n_samples: int
     is_seeded: bool
     has_read_classes: bool = False
-    sampling_rate: float = 1.0
-    n_steps: int = 1
-    noise_multiplier: float | None = None
+    training: tuple[float, int, float] | None = None
 
 
 class PrivateStep(BaseEstimator):
@@ -33,6 +31,10 @@ class PrivateStep(BaseEstimator):
     random_state: RandomState
     # A `Spend`, as a dict: saved models hold built-in types alone.
     _spent: dict[str, Any]
+
+    def _schedule(self) -> tuple[float, int] | None:
+        """Return the sampling rate and the number of steps, if this runs DP-SGD."""
+        return None
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, and warn if that seeds noise which was unseeded.
@@ -88,3 +90,9 @@ def empty_guarantees(epsilon: float, delta: float, n_samples: int) -> list[str]:
             "guarantee is empty. Budgets that protect are below about 10."
         )
     return causes
+
+
+def warn_of(messages: list[str]) -> None:
+    """Warn of each, at the line that called the caller."""
+    for message in messages:
+        warnings.warn(message, UserWarning, stacklevel=3)

@@ -1,7 +1,6 @@
 """Differentially private PCA."""
 
 import copy
-import warnings
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -24,7 +23,7 @@ from .._dp._domain import (
 from .._dp._noise import Mechanism, gram_sensitivity
 from .._dp._preparation import MEAN_SHARE, prepare
 from .._dp._samplers import Sampler, check_sampler
-from .._dp._step import PrivateStep, Spend, check_budget, empty_guarantees
+from .._dp._step import PrivateStep, Spend, check_budget, empty_guarantees, warn_of
 from .._utils._columns import Bounds, Columns, PlainSettings
 from .._utils._params import RandomState, check_flag, check_size
 from .._utils._rows import (
@@ -191,12 +190,12 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
         check_finite(rows)
         columns = Columns.of(X, rows)
         domain = self._domain(columns)
-        _warn(empty_guarantees(self.epsilon, self.delta, n_samples))
-        _warn(_clipping_warnings(rows, columns, domain))
+        warn_of(empty_guarantees(self.epsilon, self.delta, n_samples))
+        warn_of(_clipping_warnings(rows, columns, domain))
         self._spend(self.epsilon, self.delta)
         noise_warnings = self._release(rows, domain)
         record_columns(self, X, rows)
-        _warn(noise_warnings)
+        warn_of(noise_warnings)
         return self
 
     def inverse_transform(self, X: Any) -> np.ndarray:
@@ -340,8 +339,3 @@ def _clipping_warnings(
                 f"data_norm='auto'. {secret}"
             ]
     return []
-
-
-def _warn(messages: list[str]) -> None:
-    for message in messages:
-        warnings.warn(message, UserWarning, stacklevel=3)

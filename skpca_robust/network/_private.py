@@ -1,0 +1,226 @@
+"""The differentially private classifier."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from .._dp._composition import calibrate, check_accountable
+from .._dp._samplers import noise_generator
+from .._dp._step import PrivateStep, Spend, check_budget, empty_guarantees, warn_of
+from .._geometry._device import to_tensor
+from .._utils._labels import check_labels
+from .._utils._params import RandomState, check_count, check_size
+from .._utils._rows import check_rows, dense, float_dtype, record_columns
+from ._base import BaseNetworkClassifier
+from ._mlp import MLP
+from ._private_training import noisy_gradient, train_privately
+from ._upstream import Upstream
+
+_CPU = torch.device("cpu")
+_READ_CLASSES = (
+    "classes was not given, so it is read from y, and the model is not private: a rare "
+    "label betrays its row. Pass the labels that could occur as classes."
+)
+
+
+class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
+    """A ReLU network trained with differentially private gradient descent.
+
+    Every fitted attribute is (`epsilon`, `delta`)-differentially private, where
+    neighbouring data sets differ by replacing one row and their size is public. That
+    takes about twice the noise of the add-or-remove guarantee that most papers quote.
+    It needs the ``dp`` extra. See :doc:`/differential_privacy`.
+
+    Tuning spends privacy too. The defaults suit a few dozen columns of about unit
+    size, as :class:`DPPCA` gives for pixels in [0, 1], or with ``standardize=True``.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence of int, default=(256,)
+        The width of each ReLU layer. ``()`` gives logistic regression.
+    epsilon : float, default=1.0
+        The privacy budget of one `fit`, at most 10,000.
+    delta : float, default=1e-6
+        The other half of the budget: at least 1e-12, and well below 1/n.
+    classes : array-like or None, default=None
+        The labels that could occur, from public knowledge. With None they are read
+        from `y`, with a warning, and the model is not private.
+    sampling_rate : float, default=0.05
+        The chance that a row is in a step's batch.
+    n_steps : int, default=300
+        The number of steps. The weights are the average over the later half.
+    max_grad_norm : float, default=4.0
+        The Euclidean norm that each row's gradient is clipped to.
+    learning_rate : float, default=0.02
+        Adam's learning rate.
+    random_state : int, RandomState or None, default=None
+        Seeds the batches and the noise, for tests. Leave it None for a real release:
+        they then come from fresh entropy, whatever the global seeds.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    coefs_, intercepts_ : list of ndarray
+        The weights and biases of each layer.
+    bottleneck_ : None
+        This network has no bottleneck.
+    noise_multiplier_ : float
+        The noise on a step's sum of gradients, as a multiple of `max_grad_norm`.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of str
+        Their names, if all were strings.
+
+    See Also
+    --------
+    DPPCA : A private projection to put before it.
+    set_privacy_budget : Share one budget among a pipeline's steps.
+    privacy_report : What a whole fitted pipeline guarantees.
+    RobustMLPClassifier : The same network without privacy.
+
+    References
+    ----------
+    M. Abadi, A. Chu, I. Goodfellow, H. B. McMahan, I. Mironov, K. Talwar and L. Zhang,
+    "Deep learning with differential privacy", CCS 2016.
+
+    I. Goodfellow, "Efficient per-example gradient computations", 2015.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> from skpca_robust import DPMLPClassifier
+    >>> X, y = make_blobs(2000, centers=[[-2, 0], [2, 0]], random_state=0)
+    >>> mlp = DPMLPClassifier(epsilon=1, classes=[0, 1]).fit(X, y)
+    >>> round(mlp.noise_multiplier_, 1), mlp.score(X, y) > 0.9
+    (7.3, True)
+    """
+
+    def __init__(
+        self,
+        hidden_layer_sizes: int | Sequence[int] = (256,),
+        *,
+        epsilon: float = 1.0,
+        delta: float = 1e-6,
+        classes: ArrayLike | None = None,
+        sampling_rate: float = 0.05,
+        n_steps: int = 300,
+        max_grad_norm: float = 4.0,
+        learning_rate: float = 0.02,
+        random_state: RandomState = None,
+        verbose: bool = False,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.epsilon = epsilon
+        self.delta = delta
+        self.classes = classes
+        self.sampling_rate = sampling_rate
+        self.n_steps = n_steps
+        self.max_grad_norm = max_grad_norm
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @torch.inference_mode(False)
+    def fit(self, X: Any, y: Any, *, upstream: Upstream | None = None) -> Self:
+        """Spend the budget, and train the network.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The training rows.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        upstream : object, default=None
+            The raw rows and the earlier steps, which :class:`Pipeline` supplies.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
+        """
+        self._check_params()
+        epsilon, delta = float(self.epsilon), float(self.delta)
+        rows = check_rows(X)
+        classes, labels = self._encode(check_labels(y, rows))
+        warn_of(empty_guarantees(epsilon, delta, len(labels)))
+        warn_of([_READ_CLASSES] if self.classes is None else [])
+        features = to_tensor(dense(rows, float_dtype(rows)), _CPU)
+        adversary = attack = None
+
+        run = calibrate(epsilon, delta, *self._schedule())
+        # The first weights show through the last, so they get a generator of their own.
+        seed = int(noise_generator(self.random_state).spawn(1)[0].integers(2**32))
+        sizes = [rows.shape[1], *self._hidden_sizes(), len(classes)]
+        network = MLP.random(sizes, 1, torch.Generator().manual_seed(seed))
+        gradient = partial(
+            noisy_gradient,
+            network,
+            features,
+            to_tensor(labels, _CPU, torch.int64),
+            run,
+            float(self.max_grad_norm),
+            noise_generator(self.random_state),
+            attack,
+        )
+        train_privately(
+            network, gradient, run.n_steps, float(self.learning_rate), self.verbose
+        )
+        self._keep(network, classes, adversary)
+        self.noise_multiplier_ = run.noise_multiplier
+        self._spent = Spend(
+            epsilon,
+            delta,
+            len(labels),
+            is_seeded=self.random_state is not None,
+            has_read_classes=self.classes is None,
+            training=(run.sampling_rate, run.n_steps, run.noise_multiplier),
+        )._asdict()
+        record_columns(self, X, rows)
+        return self
+
+    def _encode(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the sorted classes, and each label's position among them."""
+        classes = np.unique(y if self.classes is None else np.asarray(self.classes))
+        if len(classes) < 2:
+            name = "y" if self.classes is None else "classes"
+            raise ValueError(
+                f"{name} has one class or none, {classes.tolist()}. Give classes a list "
+                "of two or more labels."
+            )
+        if not np.isin(y, classes).all():
+            raise ValueError(
+                f"y has labels that are not in classes, {classes.tolist()}. List every "
+                "label that could occur, spelt as in y."
+            )
+        return classes, np.searchsorted(classes, y)
+
+    def _schedule(self) -> tuple[float, int]:
+        check_size(self.sampling_rate, "sampling_rate")
+        if self.sampling_rate > 1:
+            raise ValueError(
+                f"sampling_rate is a chance, at most 1; got {self.sampling_rate}. For a "
+                "batch size, divide it by the number of rows."
+            )
+        check_count(self.n_steps, "n_steps")
+        return float(self.sampling_rate), int(self.n_steps)
+
+    def _check_params(self) -> None:
+        for size in self._hidden_sizes():
+            check_count(size, "hidden_layer_sizes")
+        check_budget(self.epsilon, self.delta)
+        check_accountable(self.epsilon, self.delta)
+        self._schedule()
+        check_size(self.max_grad_norm, "max_grad_norm")
+        if not 1e-4 <= self.max_grad_norm <= 1e8:
+            raise ValueError(
+                "max_grad_norm must be between 1e-4 and 1e8, where float32 clips "
+                f"soundly; got {self.max_grad_norm}. Rescale X instead."
+            )
+        check_size(self.learning_rate, "learning_rate")

@@ -1,0 +1,153 @@
+"""A verdict on the privacy of a whole fitted pipeline."""
+
+import math
+import textwrap
+from collections.abc import Collection
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from .._dp._composition import Training, composed_epsilon
+from .._dp._step import check_budget, empty_guarantees, warn_of
+from .._steps._flatten import Step
+from ._verdicts import NOT_PRIVATE, StepVerdict, judge
+
+_WIDTH = 88
+
+
+@dataclass(frozen=True, repr=False)
+class PrivacyReport:
+    """What :func:`privacy_report` found. Its repr is a table.
+
+    Attributes
+    ----------
+    is_private : bool
+        Whether every step is private or independent of the data.
+    epsilon : float
+        What the steps cost together at `delta`; infinite if one is not private.
+    delta : float
+        The delta at which `epsilon` is stated.
+    steps : tuple
+        For each step its `name`, its `kind`, a `verdict` ("private", "independent" or
+        "not private"), the `reason`, and its own `epsilon` and `delta`.
+
+    See Also
+    --------
+    privacy_report : Makes one.
+
+    Examples
+    --------
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from skpca_robust import privacy_report
+    >>> report = privacy_report(StandardScaler().fit([[1], [2]]))
+    >>> report.is_private, report.epsilon, report.steps[0].verdict
+    (False, inf, 'not private')
+    """
+
+    is_private: bool
+    epsilon: float
+    delta: float
+    steps: tuple[StepVerdict, ...]
+
+    def __repr__(self) -> str:
+        table = [("step", "verdict", "why")]
+        table += [(s.name or s.kind, s.verdict, s.reason) for s in self.steps]
+        name_width = max(len(name) for name, _, _ in table)
+        lines = []
+        for name, verdict, reason in table:
+            start = f"{name:{name_width}}  {verdict:{len(NOT_PRIVATE)}}  "
+            wrapped = textwrap.wrap(reason, max(_WIDTH - len(start), 30))
+            lines.append(start + ("\n" + " " * len(start)).join(wrapped))
+        if not self.is_private:
+            return "\n".join(["NOT PRIVATE: no epsilon holds for this model.", *lines])
+        # Round up, but not for the last bits of a float.
+        epsilon = Context(3, ROUND_CEILING).create_decimal(f"{self.epsilon:.12g}")
+        return "\n".join(
+            [
+                f"Private: epsilon {float(epsilon):g} at delta {self.delta:g}, "
+                "for replacing one row.",
+                *lines,
+                "This covers one fit, with settings chosen without looking at the rows.",
+                "The number of rows and the columns' names and types are public.",
+            ]
+        )
+
+
+def privacy_report(
+    fitted: Any, delta: float | None = None, *, public: Collection[str] = ()
+) -> PrivacyReport:
+    """Say whether a fitted model may be released, step by step, and at what cost.
+
+    Each step is private, independent of the data, or not private. A step that this
+    function does not know is not private. It goes by what each step recorded in `fit`,
+    and cannot see other fits on the same people, or settings read off the data.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted estimator, or any nesting of pipelines, column transformers, feature
+        unions, frozen estimators and searches.
+    delta : float or None, default=None
+        The delta at which to state epsilon. None is the largest of the steps' own.
+    public : collection of str, default=()
+        The names, as in the report, of steps that you vouch for: they were not fitted
+        on these rows, and treat each row by itself.
+
+    Returns
+    -------
+    PrivacyReport
+        `is_private`, `epsilon`, `delta` and `steps`.
+
+    See Also
+    --------
+    set_privacy_budget : Share one budget among the steps, before `fit`.
+    MembershipInferenceAttack : Measure a leak, where this bounds it.
+
+    References
+    ----------
+    C. Dwork and A. Roth, "The algorithmic foundations of differential privacy", 2014.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.preprocessing import Normalizer
+    >>> from skpca_robust import DPPCA, make_pipeline, privacy_report
+    >>> pipe = make_pipeline(Normalizer(), DPPCA(8, data_norm=1)).fit(load_digits().data)
+    >>> privacy_report(pipe)
+    Private: epsilon 1 at delta 1e-06, for replacing one row.
+    step        verdict      why
+    normalizer  independent  learns nothing from the rows
+    dppca       private      epsilon 1, delta 1e-06, by Gaussian noise
+    This covers one fit, with settings chosen without looking at the rows.
+    The number of rows and the columns' names and types are public.
+    """
+    if delta is not None:
+        check_budget(1, delta)
+    check_is_fitted(fitted)
+    public = {public} if isinstance(public, str) else set(public)
+    findings = list(judge(Step("", fitted), public))
+    steps = tuple(verdict for verdict, _ in findings)
+    if missing := public - {step.name for step in steps}:
+        raise ValueError(
+            f"public names {sorted(missing)}, but the steps are "
+            f"{[step.name for step in steps]}."
+        )
+    spends = [spend for _, spend in findings if spend]
+    delta = max((s.delta for s in spends), default=0.0) if delta is None else delta
+    if any(step.verdict == NOT_PRIVATE for step in steps):
+        return PrivacyReport(False, math.inf, float(delta), steps)
+    epsilon = composed_epsilon(
+        [(s.epsilon, s.delta) for s in spends if not s.training],
+        [Training(*s.training) for s in spends if s.training],
+        float(delta),
+    )
+    if math.isinf(epsilon):
+        raise ValueError(
+            f"Gaussian noise has no epsilon that can be computed at delta={delta:g}. Ask "
+            "at a larger delta, or leave it None."
+        )
+    if spends:
+        warn_of(empty_guarantees(epsilon, delta, max(s.n_samples for s in spends)))
+    return PrivacyReport(True, epsilon, float(delta), steps)
