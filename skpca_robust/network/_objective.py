@@ -40,31 +40,27 @@ class TrainingObjective:
         self, network: nn.Module, rows: Tensor, batch: Batch, share: float
     ) -> tuple[Tensor, Tensor]:
         """Set the gradients at this share of eps; return the mean loss and the logits."""
-        losses, logits = self._losses(network, rows, batch, share)
-        if self.weights is not None:
-            losses = losses * self.weights.index_select(0, rows)
-        loss = losses.mean()
-        loss.backward()
+        features, labels = batch
+        weights = None if self.weights is None else self.weights.index_select(0, rows)
+        tries = [features]
+        if self.adversary is not None:
+            set_training(network, False)
+            tries = self.adversary.attack(network, rows, *batch, self.search, share)
+        if self.adversary is not None and self.trades_weight is not None:
+            losses, logits = _trades(network, batch, tries, self.trades_weight)
+            loss = _backpropagate(losses, weights)
+        else:
+            worst = worst_of(network, tries, cross_entropy_to(labels))
+            if isinstance(network, MLP):
+                loss, logits = network.backpropagate(worst, labels, weights)
+            else:
+                logits = network.train()(worst)
+                loss = _backpropagate(cross_entropy_to(labels)(logits), weights)
         if self.decay:
             for weight in network.parameters():
                 if weight.ndim > 1 and weight.grad is not None:
                     weight.grad.add_(weight.detach(), alpha=self.decay / len(rows))
-        return loss.detach(), logits.detach()
-
-    def _losses(
-        self, network: nn.Module, rows: Tensor, batch: Batch, share: float
-    ) -> tuple[Tensor, Tensor]:
-        features, labels = batch
-        cross_entropy = cross_entropy_to(labels)
-        if self.adversary is not None:
-            set_training(network, False)
-            tries = self.adversary.attack(network, rows, *batch, self.search, share)
-            if self.trades_weight is not None:
-                return _trades(network, batch, tries, self.trades_weight)
-            features = worst_of(network, tries, cross_entropy)
-        set_training(network, True)
-        logits = network(features)
-        return cross_entropy(logits), logits
+        return loss, logits.detach()
 
     def for_validation(self) -> "TrainingObjective":
         """Return one that meets the same random starts each time, so epochs compare."""
@@ -94,6 +90,12 @@ class TrainingObjective:
         if self.weights is not None:
             terms = terms * self.weights[rows]
         return terms.double().sum(dim=1), logits[0]
+
+
+def _backpropagate(losses: Tensor, weights: Tensor | None) -> Tensor:
+    loss = (losses if weights is None else losses * weights).mean()
+    loss.backward()
+    return loss.detach()
 
 
 def _trades(

@@ -43,6 +43,25 @@ def test_no_hidden_layer_is_logistic_regression():
         assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-3)
 
 
+@pytest.mark.parametrize("bottleneck", [None, 5])
+def test_gradients_by_hand_are_autograds(digits, bottleneck):
+    X, _, y, _ = digits
+    mlp = quick(hidden_layer_sizes=(16, 8), bottleneck=bottleneck, max_epochs=1)
+    start = clone(mlp).set_params(learning_rate=1e-30).fit(X, y)
+    module = nn.Sequential()
+    for depth, weight in enumerate(start.coefs_):
+        layer = nn.Linear(*weight.shape)
+        layer.weight.data = torch.tensor(weight.T).contiguous()
+        layer.bias.data.zero_()
+        module.extend([nn.ReLU(), layer] if depth > bool(bottleneck) else [layer])
+    # In one full batch, the order of the rows does not matter.
+    mlp.set_params(batch_size=len(y), max_epochs=5, alpha=1, class_weight={0: 5})
+    ours = clone(mlp).fit(X, y)
+    theirs = mlp.set_params(module=module, bottleneck=None).fit(X, y)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-3)
+    assert ours.history_[-1] == pytest.approx(theirs.history_[-1], rel=1e-4)
+
+
 def test_bottleneck_is_a_linear_first_layer(digits):
     X, _, y, _ = digits
     mlp = quick(bottleneck=5).fit(X, y)
