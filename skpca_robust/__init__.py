@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from . import datasets
     from ._evasion._margin import MarginAttack
     from ._synthesis._ctgan import CTGANSynthesizer
+    from ._threat._threat import Threat
     from .network._classifier import RobustMLPClassifier
     from .network._pipeline import Pipeline, make_pipeline
     from .network._private import DPMLPClassifier
+    from .plot._changed_columns import ChangedColumnsDisplay
     from .plot._robustness_curve import RobustnessCurveDisplay
     from .plot._search_curve import SearchCurveDisplay
     from .privacy._budget import set_privacy_budget
@@ -26,7 +28,10 @@ if TYPE_CHECKING:
     from .projection._random import RandomProjector
     from .projection._synthetic import SyntheticPCA
     from .robustness._curve import robustness_curve
-    from .robustness._scorer import RobustnessResult, RobustnessScorer
+    from .robustness._export import to_torch
+    from .robustness._radius import RadiusResult, robust_radius
+    from .robustness._result import RobustnessResult
+    from .robustness._scorer import RobustnessScorer
 
 __version__ = "0.1.0"
 
@@ -34,6 +39,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "CTGANSynthesizer": "_synthesis._ctgan",
     "DPMLPClassifier": "network._private",
+    "ChangedColumnsDisplay": "plot._changed_columns",
     "DPPCA": "projection._private",
     "InformedReconstructionAttack": "privacy._informed",
     "MarginAttack": "_evasion._margin",
@@ -42,19 +48,24 @@ _MODULES = {
     "PCAProjector": "projection._pca",
     "Pipeline": "network._pipeline",
     "PrivacyReport": "privacy._report",
+    "RadiusResult": "robustness._radius",
     "RandomProjector": "projection._random",
     "ReconstructionAttack": "privacy._reconstruction",
     "ReconstructionResult": "privacy._reconstruction_result",
     "RobustMLPClassifier": "network._classifier",
     "RobustnessCurveDisplay": "plot._robustness_curve",
-    "RobustnessResult": "robustness._scorer",
+    "RobustnessResult": "robustness._result",
     "RobustnessScorer": "robustness._scorer",
     "SearchCurveDisplay": "plot._search_curve",
     "SyntheticPCA": "projection._synthetic",
+    "Threat": "_threat._threat",
     "make_pipeline": "network._pipeline",
     "privacy_report": "privacy._report",
     "robustness_curve": "robustness._curve",
     "set_privacy_budget": "privacy._budget",
+    "robust_radius": "robustness._radius",
+    "robustness_curve": "robustness._curve",
+    "to_torch": "robustness._export",
 }
 __all__ = list(_MODULES)
 

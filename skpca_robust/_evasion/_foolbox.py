@@ -1,38 +1,45 @@
-"""Run Foolbox's attacks on a surface."""
+"""Run Foolbox's attacks."""
 
 import os
+import sys
+import threading
 import warnings
 from dataclasses import replace
+from importlib import import_module
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 
 from .._geometry._ball import Ball
-from .._geometry._device import seeded_globally
+from .._geometry._device import seeded_globally, to_tensor
 from .._geometry._norms import BALLS
 from .._model._local import LocalModel
 
 _STEPS = 100
 _RESTARTS = 10
+_IMPORTING = threading.Lock()
 
 
 def import_foolbox() -> ModuleType:
     """Import Foolbox, which looks for git and uses deprecated parts of SciPy."""
-    os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        import foolbox
-    return foolbox
+    with _IMPORTING:
+        if "foolbox" not in sys.modules:
+            quiet = patch.dict(os.environ, GIT_PYTHON_REFRESH="quiet")
+            with quiet, warnings.catch_warnings(action="ignore"):
+                import_module("foolbox")
+    return import_module("foolbox")
+
+
+def is_foolbox_attack(attack: Any) -> bool:
+    """Tell an instance of one of Foolbox's attacks, without loading Foolbox."""
+    return any(kind.__module__.startswith("foolbox.") for kind in type(attack).__mro__)
 
 
 def check_foolbox_attack(attack: Any, norm: str) -> None:
-    """Require a Foolbox attack that searches in the norm that is being scored."""
-    if isinstance(attack, str) or not isinstance(attack, import_foolbox().Attack):
-        raise ValueError(
-            "attack must be 'auto', 'foolbox', a MarginAttack or an instance of a "
-            f"Foolbox attack, got {attack!r}."
-        )
+    """Require that a Foolbox attack searches in the norm that is being scored."""
     if attack.distance.p != BALLS[norm].order:
         raise ValueError(
             f"{type(attack).__name__} searches in L{attack.distance.p}, but norm is "
@@ -40,57 +47,64 @@ def check_foolbox_attack(attack: Any, norm: str) -> None:
         )
 
 
-class _Model(nn.Module):
-    """Foolbox moves inputs within one range; the box here may differ by feature."""
+class _Module(nn.Module):
+    """Foolbox moves inputs within one range; the box here may differ by entry."""
 
-    def __init__(self, surface: LocalModel, inputs: Tensor, box: Ball | None) -> None:
+    def __init__(self, model: LocalModel, inputs: Tensor, box: Ball | None) -> None:
         super().__init__()
-        self.surface = replace(surface, origin=surface.features(-inputs))
-        self.limits = None if box is None else (inputs + box.low, inputs + box.high)
+        self.model = replace(model, origin=model.features(-inputs))
+        self.limits = None if box is None else (box.low, box.high)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.surface.logits(
-            inputs.clamp(*self.limits) if self.limits else inputs
+        return self.model.logits(
+            (inputs.clamp(*self.limits) if self.limits else inputs).float()
         )
 
 
 def foolbox_attack(
     attack: Any,
-    surface: LocalModel,
+    bounds: tuple[float, float] | None,
+    seed: int,
+    model: LocalModel,
     ball: Ball,
     labels: Tensor,
-    seed: int,
-    inputs: Tensor,
-    bounds: tuple[float, float] | None,
 ) -> Tensor:
     """Return the perturbations with which Foolbox succeeds.
 
-    `attack` is an instance, or "foolbox" for the paper's protocol. `bounds` is the
-    range that all features share, if there is one.
+    `attack` is an instance, or None for the protocol of Al-Najjar and Megyeri. Where
+    all columns share `bounds`, Foolbox moves the rows. Elsewhere it moves `u`, whose
+    range is finite, as many of its attacks need.
     """
     foolbox = import_foolbox()
-    restarts = 1
-    if attack == "foolbox":
+    restarts, radius = 1, float(ball.radius[0])
+    if attack is None:
         name = {1: "L1PGD", 2: "L2PGD", torch.inf: "LinfPGD"}[ball.order]
         attack = getattr(foolbox.attacks, name)(rel_stepsize=2.5 / _STEPS, steps=_STEPS)
         restarts = _RESTARTS
-    inputs = inputs.clamp(*bounds) if bounds else inputs
-    u = torch.zeros_like(inputs)
+    model, ball = model.to(torch.float32), ball.to(torch.float32)
+    inputs, u = torch.zeros_like(ball.low), torch.zeros_like(ball.low)
+    if model.curves is not None:
+        # Autograd cannot see into scikit-learn's steps.
+        lines = replace(
+            model.curves, gain=model.curves.gain.float(), is_linearised=True
+        )
+        model = replace(model, curves=lines)
+    if bounds and model.table is not None and model.curves is None:
+        values = to_tensor(model.table.numbers(), u.device)
+        bounds = None if values.isnan().any() else bounds
+        inputs = values.clamp(*bounds) if bounds else inputs
+    else:
+        bounds = None
     rows = torch.arange(len(labels), device=labels.device)
-    with seeded_globally(seed, inputs.device), torch.enable_grad():
+    with seeded_globally(seed, u.device), torch.enable_grad():
         for _ in range(restarts):
-            model = foolbox.PyTorchModel(
-                _Model(
-                    surface[rows], inputs[rows], None if bounds else ball[rows]
-                ).eval(),
-                bounds=bounds or (-torch.inf, torch.inf),
-                device=inputs.device,
+            module = _Module(model[rows], inputs[rows], None if bounds else ball[rows])
+            wrapped = foolbox.PyTorchModel(
+                module.eval(), bounds=bounds or (-radius, radius), device=u.device
             )
-            _, moved, won = attack(
-                model, inputs[rows], labels[rows], epsilons=float(ball.radius[0])
-            )
-            u[rows[won]] = (moved.detach() - inputs[rows])[won]
+            _, moved, won = attack(wrapped, inputs[rows], labels[rows], epsilons=radius)
+            u[rows[won]] = (moved.detach() - inputs[rows])[won].to(u)
             rows = rows[~won]
             if not len(rows):
                 break
-    return u.clamp_(ball.low, ball.high)
+    return ball.round(u.clamp_(ball.low, ball.high))

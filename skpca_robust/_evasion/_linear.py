@@ -5,38 +5,44 @@ from torch import Tensor
 
 from .._geometry._ball import Ball
 from .._model._local import LocalModel
-from ._best import Findings
+from ._best import Best
 
 
-def exact_attack(surface: LocalModel, ball: Ball, labels: Tensor) -> Tensor:
+def is_exact(model: LocalModel, ball: Ball) -> bool:
+    """Whether each margin is largest where `linear_attack` looks."""
+    if ball.order != torch.inf:
+        return model.is_linear and model.curves is None and ball.step is None
+    return model.is_linear and (
+        model.curves is None or model.curves.curves.has_one_path_each
+    )
+
+
+def linear_attack(model: LocalModel, ball: Ball, labels: Tensor) -> Tensor:
     """Return a perturbation that changes the class, for each row that has one.
 
-    The margin of each rival is linear, so its maximum is the ball's best corner.
+    The margin of each target class is linear, so its maximum is the ball's linear
+    maximiser. A monotone curve leaves the ends of an interval the best points of it.
     """
-    weights = surface.factors[0].T.contiguous()
-    findings = Findings(surface.origin, ball.low)
-    present, position = labels.unique(return_inverse=True)
-    reach = torch.cdist(
-        weights[present],
-        weights,
-        p=ball.dual_order,
-        compute_mode="donot_use_mm_for_euclid_dist",
-    )
-    # Without the box, a margin would rise to this. Most rivals fall short even so.
-    ceiling = (
-        surface.origin
-        - surface.origin.gather(1, labels[:, None])
-        + ball.radius * reach[position]
-    )
-    ceiling, rivals = ceiling.scatter(1, labels[:, None], -torch.inf).sort(
-        descending=True
-    )
-    for rank in range(len(weights) - 1):
-        rows = (findings.is_open & (ceiling[:, rank] >= 0)).nonzero()[:, 0]
+    best = Best(model, ball, labels)
+    own, logits = labels[:, None], model.origin
+    ceiling = logits - logits.gather(1, own)
+    if model.curves is None:
+        # Without the box, a margin would rise to this. Most fall short even so.
+        weights = model.factors[0].T.contiguous()
+        present, position = labels.unique(return_inverse=True)
+        mode = "donot_use_mm_for_euclid_dist"
+        reach = torch.cdist(weights[present], weights, ball.dual_order, mode)
+        ceiling += ball.radius * reach[position]
+    else:
+        ceiling -= ceiling.amin(dim=1, keepdim=True)  # Try every class.
+    ceiling, targets = ceiling.scatter(1, own, -torch.inf).sort(descending=True)
+    for rank in range(logits.shape[1] - 1):
+        rows = (best.is_open & (ceiling[:, rank] >= 0)).nonzero()[:, 0]
         if not len(rows):
             break
-        u = ball[rows].linear_maximiser(
-            weights[rivals[rows, rank]] - weights[labels[rows]]
-        )
-        findings.offer(rows, u, surface[rows].logits(u), labels[rows])
-    return findings.u
+        contrast = torch.zeros_like(logits[rows]).scatter_(1, own[rows], -1.0)
+        contrast.scatter_(1, targets[rows, rank, None], 1.0)
+        part = model[rows]
+        u = ball[rows].linear_maximiser(part.to_input(contrast))
+        best.offer(rows, u, part.logits(u))
+    return best.u

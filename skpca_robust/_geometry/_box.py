@@ -1,140 +1,60 @@
-"""What an attacker may do to a row: norms, radii, bounds and scales."""
+"""Cut a threat's balls around rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
-from .._steps._affine import Affine
-from .._utils._columns import Bounds, Columns, PerFeature, split_bounds
-from .._utils._params import check_size
-from .._utils._rows import Rows, column_range, dense
+from .._threat._resolved import ROUNDING, ResolvedThreat
 from ._ball import Ball
 from ._norms import BALLS
 
-Norms = str | Sequence[str]
-Radii = float | Sequence[float]
-
-
-def check_budgets(norm: Norms, eps: Radii) -> tuple[tuple[str, float], ...]:
-    """Pair each norm with its radius."""
-    norms: list[Any] = list(norm) if isinstance(norm, list | tuple) else [norm]
-    radii: list[Any] = list(eps) if np.ndim(eps) else [eps]  # type: ignore[arg-type]
-    if not norms or not all(isinstance(n, str) and n in BALLS for n in norms):
-        raise ValueError(
-            f"norm must be 'l1', 'l2', 'linf' or a tuple of those, got {norm!r}."
-        )
-    if len(norms) != len(radii):
-        raise ValueError(
-            f"norm={norm!r} and eps={eps!r} differ in length. Give one eps for each "
-            "norm; robustness_curve tries several radii in one norm."
-        )
-    for radius in radii:
-        check_size(radius, "eps", zero=True)
-    return tuple(zip(norms, map(float, radii), strict=True))
-
-
-def check_limits(bounds: Bounds | None, feature_scale: PerFeature | None) -> None:
-    """Check as much of `bounds` and `feature_scale` as can be without the data."""
-    if bounds is not None and all(map(np.isscalar, split_bounds(bounds))):
-        Columns(1).bounds(bounds)
-    if feature_scale is not None:
-        given: Any = feature_scale
-        scales = np.asarray(
-            list(given.values()) if isinstance(given, dict) else given, dtype=float
-        )
-        if not (np.isfinite(scales) & (scales >= 0)).all():
-            raise ValueError(
-                "feature_scale must be finite and not negative; 0 freezes a feature."
-            )
-
-
-@dataclass(frozen=True)
-class Threat:
-    """Bounds and scales, resolved against the columns of a data set.
-
-    Attacks work on ``u = delta / scale``, so that their balls are round.
-    """
-
-    columns: Columns
-    low: np.ndarray
-    high: np.ndarray
-    scale: np.ndarray
-
-    @classmethod
-    def resolve(
-        cls, columns: Columns, bounds: Bounds | None, feature_scale: PerFeature | None
-    ) -> "Threat":
-        """Give each column its bounds and its scale."""
-        check_limits(bounds, feature_scale)
-        low, high = columns.bounds((-np.inf, np.inf) if bounds is None else bounds)
-        scale = 1.0 if feature_scale is None else feature_scale
-        return cls(columns, low, high, columns.values(scale, "feature_scale", 1.0))
-
-    @property
-    def is_scaled(self) -> bool:
-        """Whether any feature has a scale other than 1."""
-        return bool((self.scale != 1).any())
-
-    @property
-    def shared_bounds(self) -> tuple[float, float] | None:
-        """The one range of all features, unless bounds differ or there are scales."""
-        low, high = float(self.low[0]), float(self.high[0])
-        if self.is_scaled or (self.low != low).any() or (self.high != high).any():
-            return None
-        return low, high
-
-    def check_inside(self, rows: Rows) -> None:
-        """Refuse rows that break the bounds by more than rounding."""
-        if breach := self.columns.breach(*column_range(rows), self.low, self.high):
-            raise ValueError(
-                f"In X, {breach}. Rescale X (pixels: X / 255), or set bounds that hold "
-                "every row, or None. eps is in the units of X: for a table, set "
-                "feature_scale too."
-            )
-
-    def effect(self, affine: Affine) -> tuple[Any, ...]:
-        """Return the factors that take `u` to the change in the output of `affine`."""
-        if self.is_scaled:
-            affine = Affine.layer(sparse.diags_array(self.scale).tocsr()).then(affine)
-        return affine.factors
-
-    def perturb(self, X: np.ndarray, u: Tensor, norm: str, radius: float) -> np.ndarray:
-        """Return ``X + scale * u``, in the ball and the bounds despite rounding."""
-        moves = u.cpu().numpy().astype(np.float64)
-        length = np.linalg.norm(moves, BALLS[norm].order, axis=1, keepdims=True)
-        moves *= np.minimum(1, radius / np.maximum(length, 1e-300)) * self.scale
-        origin = dense(X)
-        low, high = np.minimum(self.low, origin), np.maximum(self.high, origin)
-        moved = np.clip(origin + moves, low, high).astype(X.dtype)
-        overshot = np.abs(moved - origin) > np.abs(moves)
-        overshot |= (moved < low) | (moved > high)
-        moved[overshot] = np.nextafter(moved[overshot], X[overshot])
-        return moved
-
 
 class Box:
-    """The bounds of a threat on a device, ready to cut balls around rows."""
+    """The limits of a threat's movable columns, on a device."""
 
     def __init__(
-        self, threat: Threat, dtype: torch.dtype, device: torch.device
+        self,
+        threat: ResolvedThreat,
+        dtype: torch.dtype,
+        device: torch.device,
+        has_gaps: bool = True,
     ) -> None:
-        def tensor(values: np.ndarray) -> Tensor:
-            return torch.tensor(values, dtype=dtype, device=device)
-
-        self.low, self.high = tensor(threat.low), tensor(threat.high)
-        self.scale = tensor(threat.scale) if threat.is_scaled else None
-
-    def ball(self, X: Tensor, norm: str, radius: float) -> Ball:
-        """Return the moves `u` that are open to each row of `X`."""
-        low, high = (self.low - X).clamp_max_(0), (self.high - X).clamp_min_(0)
-        if self.scale is not None:
-            low, high = (
-                torch.where(self.scale > 0, s / self.scale, 0) for s in (low, high)
+        def tensor(values: np.ndarray, is_needed: object = True) -> Tensor | None:
+            return (
+                torch.tensor(values, dtype=dtype, device=device) if is_needed else None
             )
-        radii = torch.full_like(X[:, :1], radius)
-        return BALLS[norm](radii, low.clamp_min_(-radius), high.clamp_max_(radius))
+
+        # A column that moves one way only is at its bound on the other side.
+        low = np.where(threat.direction > 0, np.inf, threat.low)
+        high = np.where(threat.direction < 0, -np.inf, threat.high)
+        self.low, self.high = torch.tensor(np.array([low, high]), dtype=dtype).to(
+            device
+        )
+        self.scale = tensor(threat.scale, (threat.scale != 1).any())
+        self.step = tensor(threat.is_integer / threat.scale, threat.is_integer.any())
+        self.has_gaps = has_gaps
+
+    def ball(self, X: Tensor, norm: str, radius: float | Tensor) -> Ball:
+        """Return the moves `u` that are open to each row; a NaN in `X` has none."""
+        low, high = self.low - X, self.high - X
+        for side in (low, high):
+            if self.scale is not None:
+                side /= self.scale
+            if self.has_gaps:
+                side.nan_to_num_(0)
+        low.clamp_max_(0).clamp_min_(-radius)
+        high.clamp_min_(0).clamp_max_(radius)
+        radii = X.new_zeros(len(X), 1).add_(radius)
+        ball = BALLS[norm](radii, low, high, self.step)
+        if self.step is None:
+            return ball
+        tolerance = max(ROUNDING, 4 * torch.finfo(X.dtype).eps)
+        low, high = (
+            ((side * (1 + tolerance) / self.step).trunc() * self.step).where(
+                self.step > 0, side
+            )
+            for side in (low, high)
+        )
+        return replace(ball, low=low, high=high)

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from sklearn.base import is_classifier
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.neural_network import MLPClassifier
 from skorch import NeuralNetBinaryClassifier, NeuralNetClassifier
 
 from .._geometry._device import to_tensor
-from .._steps._affine import Affine, affine_of
+from .._steps._affine import Affine
 from .._steps._flatten import Step
+from .._steps._known import is_stock
+from .._utils._table import Table
 from ._heads import DenseHead, Head, ModuleHead
+from ._linear import read_linear
 from ._logits import Logits
 from ._network import FittedNetwork
 
@@ -21,31 +22,56 @@ _SKORCH = NeuralNetClassifier | NeuralNetBinaryClassifier
 
 
 class Classifier(NamedTuple):
-    """A stem, then a head (None if linear), whose logits stand for `labels`."""
+    """A stem and then a head, whose logits stand for `labels`.
+
+    It `is_known` if its type says that it predicts the largest of these logits.
+    """
 
     stem: Affine
-    head: Head | None
+    head: Head
     labels: np.ndarray
+    is_known: bool
 
 
-def read_classifier(step: Step, sample: Any, device: torch.device) -> Classifier:
+class BareModule:
+    """A torch module, as a classifier whose labels are the positions of its logits."""
+
+    def __init__(self, module: torch.nn.Module, device: torch.device) -> None:
+        self.module, self.device = module, device
+        self.head = _module_head(module, 0.5, device)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return the logits."""
+        rows = to_tensor(Table(X).numbers(), self.device, torch.float64)
+        return self.head.trace(rows)[-1].numpy(force=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the position of the largest logit."""
+        return self.decision_function(X).argmax(axis=1)
+
+
+def read_classifier(step: Step, sample: Table, device: torch.device) -> Classifier:
     """Translate the last step of a pipeline; `sample` is some of its input."""
     model = step.estimator
-    identity = Affine.identity(sample.shape[1])
+    identity = Affine.identity(sample.width)
+    if isinstance(model, BareModule):
+        n_outputs = model.decision_function(sample.data).shape[1]
+        return Classifier(identity, model.head, np.arange(n_outputs), False)
     if isinstance(model, _SKORCH):
         head = _module_head(model.module_, getattr(model, "threshold", 0.5), device)
         # skorch predicts the position of the largest output, whatever its classes_.
-        n_outputs = model.predict_proba(sample).shape[1]
-        return Classifier(identity, head, np.arange(n_outputs))
+        n_outputs = model.predict_proba(sample.copy()).shape[1]
+        return Classifier(identity, head, np.arange(n_outputs), False)
     if isinstance(model, FittedNetwork):
         if hasattr(model, "module_"):
             head = _module_head(model.module_, 0.5, device)
-            return Classifier(identity, head, model.classes_)
+            return Classifier(identity, head, model.classes_, False)
         return _dense(model, 1 if model.bottleneck_ is None else 2, "relu", device)
     if isinstance(model, MLPClassifier):
         n_linear = len(model.coefs_) if model.activation == "identity" else 1
         return _dense(model, n_linear, model.activation, device)
-    return Classifier(_linear(step, sample), None, model.classes_)
+    scores, is_known = read_linear(step, sample)
+    return Classifier(scores, DenseHead([]), model.classes_, is_known)
 
 
 def _module_head(
@@ -65,32 +91,12 @@ def _dense(
     stem = Affine.layer(*layers[0])
     for layer in layers[1:n_linear]:
         stem = stem.then(Affine.layer(*layer))
-    rest = [(to_tensor(w, device), to_tensor(b, device)) for w, b in layers[n_linear:]]
-    return Classifier(
-        stem, DenseHead(rest, activation) if rest else None, model.classes_
-    )
-
-
-def _linear(step: Step, sample: Any) -> Affine:
-    model = step.estimator
-    refusal = ValueError(
-        f"{step} cannot be attacked: its gradients are out of reach. End the pipeline "
-        "in RobustMLPClassifier, MLPClassifier, a linear classifier or a skorch "
-        "NeuralNetClassifier. One-against-one voting, as in SVC, is not linear: use "
-        "LinearSVC."
-    )
-    method = getattr(model, "decision_function", None) or getattr(
-        model, "predict_joint_log_proba", None
-    )
-    moves_threshold = FixedThresholdClassifier | TunedThresholdClassifierCV
-    if method is None or not is_classifier(model) or isinstance(model, moves_threshold):
-        raise refusal
-    try:
-        scores = affine_of(step, method, sample)
-    except ValueError as error:
-        raise refusal from error
-    if len(scores.offset) == 1:
-        scores = scores.then(Affine.layer(np.array([[0.0, 1.0]])))
-    if len(scores.offset) != len(model.classes_):
-        raise refusal
-    return scores
+    rest = [
+        (
+            to_tensor(weight, device, torch.float64),
+            to_tensor(bias, device, torch.float64),
+        )
+        for weight, bias in layers[n_linear:]
+    ]
+    head = DenseHead(rest, activation if rest else "relu")
+    return Classifier(stem, head, model.classes_, is_stock(model))

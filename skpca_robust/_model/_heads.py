@@ -9,7 +9,7 @@ from torch import Tensor
 
 # A head's input, perhaps followed by later values, up to the logits.
 Trace = list[Tensor]
-# Maps the logits to the slope of an objective on them.
+# Maps the logits to the gradient of an objective on them.
 Objective = Callable[[Tensor], Tensor]
 
 
@@ -34,16 +34,16 @@ class ModuleHead:
 
     def trace(self, features: Tensor) -> Trace:
         """Return the features and the logits."""
-        return [features, self.module(features.clone())]
+        return [features, self.module(features.clone()).to(features.dtype)]
 
     def gradient(self, trace: Trace, objective: Objective, blur: float = 0) -> Tensor:
         """Differentiate with autograd, and leave no gradient on the weights."""
         leaf = trace[0].detach().requires_grad_()
         with torch.enable_grad():
-            logits = self.module(leaf.clone())
-        (slope,) = torch.autograd.grad(logits, leaf, objective(logits.detach()))
+            logits = self.module(leaf.clone()).to(leaf.dtype)
+        (gradient,) = torch.autograd.grad(logits, leaf, objective(logits.detach()))
         # After a sum, autograd returns a broadcast view, which callers cannot write to.
-        return slope.contiguous()
+        return gradient.contiguous()
 
 
 @dataclass(frozen=True)
@@ -65,29 +65,29 @@ class DenseHead:
         """Differentiate by hand: on small batches, autograd's overhead dominates."""
         _, step_back = _ACTIVATIONS[self.activation]
         *inputs, logits = self.trace(trace[0]) if len(trace) == 1 else trace
-        slope = objective(logits)
+        gradient = objective(logits)
         for (weight, _), values in zip(self.layers[::-1], inputs[::-1], strict=True):
             width = None
             if blur:
                 width = values.abs().mean(dim=1, keepdim=True) * blur + 1e-30
-            slope = step_back(slope @ weight.T, values, width)
-        return slope
+            gradient = step_back(gradient @ weight.T, values, width)
+        return gradient
 
 
-def _relu_back(slope: Tensor, inputs: Tensor, width: Tensor | None) -> Tensor:
+def _relu_back(gradient: Tensor, inputs: Tensor, width: Tensor | None) -> Tensor:
     if width is None:
-        return torch.ops.aten.threshold_backward.default(slope, inputs, 0)
-    return slope.mul_((inputs / width).sigmoid_())
+        return torch.ops.aten.threshold_backward.default(gradient, inputs, 0)
+    return gradient.mul_((inputs / width).sigmoid_())
 
 
-def _tanh_back(slope: Tensor, inputs: Tensor, width: Tensor | None) -> Tensor:
+def _tanh_back(gradient: Tensor, inputs: Tensor, width: Tensor | None) -> Tensor:
     outputs = (inputs if width is None else inputs / (1 + width)).tanh()
     # A saturated unit rounds to a slope of 0, which would hide the gradient.
-    return slope.mul_((1 - outputs * outputs).clamp_min_(1e-7))
+    return gradient.mul_((1 - outputs * outputs).clamp_min_(1e-7))
 
 
-def _logistic_back(slope: Tensor, inputs: Tensor, width: Tensor | None) -> Tensor:
-    return _tanh_back(slope / 4, inputs / 2, width)
+def _logistic_back(gradient: Tensor, inputs: Tensor, width: Tensor | None) -> Tensor:
+    return _tanh_back(gradient / 4, inputs / 2, width)
 
 
 _ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[..., Tensor]]] = {

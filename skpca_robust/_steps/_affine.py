@@ -49,10 +49,12 @@ class Affine:
         factors = compose(self.factors, other.factors)
         return Affine(factors, other(self.offset[None])[0])
 
-    def fingerprint(self) -> np.ndarray:
-        """Return the image of a fixed point, which tells one map from another."""
-        width = self.factors[0].shape[0] if self.factors else len(self.offset)
-        return self(np.cos(np.arange(width))[None])[0]
+
+def is_diagonal(factor: Factor) -> bool:
+    """Whether this is a sparse matrix that scales each column alone."""
+    if not sparse.issparse(factor) or factor.shape[0] != factor.shape[1]:
+        return False
+    return factor.count_nonzero() == np.count_nonzero(factor.diagonal())
 
 
 def compose(first: Sequence[Factor], second: Sequence[Factor]) -> tuple[Factor, ...]:

@@ -44,3 +44,19 @@ def flatten(estimator: Any, name: str = "", *, samplers: bool = False) -> list[S
 def is_sampler(estimator: Any) -> bool:
     """Whether this is one of imbalanced-learn's samplers, and not a pipeline of them."""
     return hasattr(estimator, "fit_resample") and not isinstance(estimator, Pipeline)
+
+
+def parts_of(estimator: Any) -> list[Any]:
+    """Return an estimator and all that it holds, but for what is frozen."""
+    if isinstance(estimator, FrozenEstimator) or not hasattr(estimator, "get_params"):
+        return []
+    frozen = [
+        f"{name}__"
+        for name, value in estimator.get_params().items()
+        if isinstance(value, FrozenEstimator)
+    ]
+    return [estimator] + [
+        value
+        for name, value in estimator.get_params().items()
+        if hasattr(value, "get_params") and not name.startswith(tuple(frozen))
+    ]

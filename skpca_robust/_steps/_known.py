@@ -3,7 +3,7 @@
 Types must match exactly: a subclass may do anything.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from sklearn.feature_selection import SelectorMixin
 
 from ..projection._base import BaseProjector
 from ._affine import Factor
+from ._flatten import Step
 
 _INCREASING_FUNCTIONS = (
     *(np.log, np.log1p, np.log2, np.log10, np.sqrt, np.cbrt, np.exp, np.expm1),
@@ -76,6 +77,14 @@ def read_step(step: Any, n_inputs: int) -> Reading | None:
     if isinstance(step, BaseProjector) and is_stock(step):
         return _projector(step)
     return None
+
+
+def count_changes(steps: Sequence[Step]) -> int:
+    """Count the steps, but for those that are set to pass their input on."""
+    return sum(
+        type(step) is not preprocessing.FunctionTransformer or step.func is not None
+        for _, step in steps
+    )
 
 
 def is_stock(estimator: Any) -> bool:

@@ -10,7 +10,7 @@ from scipy import sparse
 from .._utils._rounding import rounding_factor
 from .._utils._rows import like
 from .._utils._table import Table
-from ._affine import Factor, affine_of, compose, rounding
+from ._affine import Factor, affine_of, compose, is_diagonal, rounding
 from ._branches import branches, has_branches
 from ._curves import Curves, Stage, needed_stages
 from ._flatten import Step
@@ -33,6 +33,8 @@ class Trace:
     categories, gaps, fillers
         By raw column: what its encoder knows; the value that an imputer takes for
         missing, with that imputer; and the value that one puts in its place.
+    read
+        The mutable raw columns that the pipeline does more with than drop them.
     probed
         The steps that passed as affine, but are not known to be.
     """
@@ -45,6 +47,7 @@ class Trace:
     categories: dict[int, np.ndarray] = field(default_factory=dict)
     gaps: dict[int, tuple[Any, Step]] = field(default_factory=dict)
     fillers: dict[int, Any] = field(default_factory=dict)
+    read: set[int] = field(default_factory=set)
     probed: list[Step] = field(default_factory=list)
 
 
@@ -65,6 +68,7 @@ def trace(
 
     result = tracer.result
     result.features, result.size, result.error = signal.table, signal.size, signal.error
+    result.read.update(signal.tags["mover"].tolist())
     paths, result.factors = signal.merged()
     if stages := needed_stages(tracer.stages, paths):
         result.curves = Curves(stages, paths, np.array(tracer.sources)[paths])
@@ -107,9 +111,11 @@ class _Tracer:
     def _step(self, step: Step, signal: Signal, output: Table) -> Signal:
         if has_branches(step.estimator):
             return self._branch(step, signal, output)
-        match read_step(step.estimator, signal.table.width):
-            case Selection() as selection:
-                return self._select(step, selection, signal, output)
+        reading = read_step(step.estimator, signal.table.width)
+        if isinstance(reading, Selection):
+            return self._select(step, reading, signal, output)
+        self.result.read.update(signal.tags["mover"].tolist())
+        match reading:
             case Scaling(gain, centre):
                 return self._scale(step, gain, centre, signal, output)
             case Mixing(factors, centre):
@@ -213,7 +219,7 @@ class _Tracer:
         except (TypeError, ValueError) as error:
             raise self._refusal(step, signal, "is not affine") from error
         self.result.probed.append(step)
-        if sparse.issparse(matrix := affine.factors[0]) and _is_diagonal(matrix):
+        if is_diagonal(matrix := affine.factors[0]):
             return self._scale(step, matrix.diagonal(), 0, signal, output)
         return self._mix(affine.factors, 0, signal, output)
 
@@ -258,8 +264,3 @@ def precision(table: Table) -> type:
 
 def _magnitudes(table: Table) -> np.ndarray:
     return np.abs(np.nan_to_num(table.numbers(), posinf=0, neginf=0))
-
-
-def _is_diagonal(matrix: Any) -> bool:
-    is_square = matrix.shape[0] == matrix.shape[1]
-    return is_square and matrix.count_nonzero() == np.count_nonzero(matrix.diagonal())

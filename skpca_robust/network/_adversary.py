@@ -1,84 +1,74 @@
 """Perturb training batches at the pipeline's input."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._evasion._search import Search
-from .._geometry._box import Box, Threat
+from .._evasion._best import margins
+from .._evasion._search import Search, cross_entropy
+from .._geometry._box import Box
 from .._geometry._device import flush_underflow, to_tensor
 from .._model._heads import ModuleHead
 from .._model._local import LocalModel
-from .._steps._affine import Affine, fold
-from .._utils._columns import Bounds, Columns, PerFeature
-from .._utils._rows import Rows, dense
+from .._model._preprocessing import Preprocessing
+from .._model._swaps import KEEP, MISSING
+from .._steps._affine import chain, fold
+from .._steps._flatten import Step
+from .._steps._known import count_changes
+from .._threat._resolved import ResolvedThreat
+from .._threat._threat import Threat, budgets
+from .._utils._rows import dense
+from .._utils._table import Table
 from ._mlp import MLP
-from ._upstream import Upstream
+
+_N_TRIED_SWAPS = 8
 
 
 class Adversary:
-    """Attacks on the raw rows, through the frozen steps that precede the network.
+    """Attacks on the raw rows in `table`, through the fitted `steps`.
 
-    `budgets` pairs each norm with its radius. `fingerprint` tells the steps' map
-    from another.
+    Each row's attack depends on that row, the network and the steps alone. `budgets`
+    pairs each norm with its radius.
     """
 
     def __init__(
         self,
-        raw: Tensor,
-        affine: Affine,
         threat: Threat,
-        budgets: Sequence[tuple[str, float]],
+        steps: list[Step],
+        table: Table,
+        classes: np.ndarray,
+        device: torch.device,
     ) -> None:
-        self.raw = raw
-        self.factors = [
-            flush_underflow(to_tensor(f, raw.device)) for f in threat.effect(affine)
-        ]
-        self.box = Box(threat, raw.dtype, raw.device)
-        self.budgets = budgets
-        self.fingerprint = affine.fingerprint()
+        self.budgets = budgets(threat.norm, threat.eps)
+        self.n_steps = count_changes(steps)
+        resolved = ResolvedThreat.of(threat, table)
+        radius = max(radius for _, radius in self.budgets)
+        self.preprocessing = reading = Preprocessing(steps, resolved, table, radius)
+        self.raw = _movable_values(reading, table, device)
+        self.box = Box(resolved, self.raw.dtype, device, reading.has_gaps)
+        self.factors = [flush_underflow(to_tensor(f, device)) for f in reading.factors]
+        self.attacks = None
+        if resolved.classes is not None:
+            self.attacks = to_tensor(resolved.attacking(classes), device, torch.bool)
+        self.codes = None
+        if sum(reading.swaps.sizes):
+            # A category that the encoder does not know has no measured effect.
+            codes = reading.swaps.codes(table)
+            self.codes = to_tensor(
+                np.where(codes < 0, MISSING, codes), device, torch.long
+            )
+            self.effects = to_tensor(reading.swaps.effects, device)
         # Settled once and from the bounds alone: no batch then reads from the device,
         # and no row's attack depends on another row.
+        lowest = to_tensor(
+            np.maximum(resolved.low, -1e30)[None], device, self.raw.dtype
+        )
         self.n_sorted = [
-            self.box.ball(
-                self.box.low.nan_to_num(neginf=-1e30)[None], *b
-            ).count_sorted()
-            for b in budgets
+            self.box.ball(lowest, *budget).count_sorted() if lowest.numel() else 1
+            for budget in self.budgets
         ]
-
-    @classmethod
-    def of(
-        cls,
-        X: Any,
-        rows: Rows,
-        features: Tensor,
-        upstream: Upstream | None,
-        budgets: Sequence[tuple[str, float]],
-        bounds: Bounds | None,
-        feature_scale: PerFeature | None,
-    ) -> Self:
-        """Build it from what `fit` got: `X`, also as checked rows and as a tensor."""
-        raw, affine = rows, Affine.identity(rows.shape[1])
-        if upstream is not None:
-            X, (raw, affine) = upstream.X, upstream.resolve(rows)
-        try:
-            threat = Threat.resolve(Columns.of(X, raw), bounds, feature_scale)
-            threat.check_inside(raw)
-        except ValueError as error:
-            if upstream is not None:
-                raise
-            raise ValueError(
-                f"{error} If steps precede this classifier in a scikit-learn Pipeline, "
-                "the fix is instead `from skpca_robust import Pipeline` (or "
-                "make_pipeline), so that training attacks the raw input."
-            ) from None
-        if raw is not rows:
-            features = to_tensor(dense(raw, np.float32), features.device)
-        return cls(features, affine, threat, budgets)
 
     @torch.no_grad()
     def attack(
@@ -93,17 +83,78 @@ class Adversary:
         """Return the features of the perturbed rows, once for each norm.
 
         `rows` are the batch's positions in the training set, and `share` is the part
-        of each radius that may be used. Nothing is read back from the device.
+        of each radius that may be used. Nothing is read back from the device, unless
+        there are increasing steps to run.
         """
-        model = whole = LocalModel(features, self.factors, ModuleHead(network))
-        if isinstance(network, MLP):
-            stem = [weight for weight, _ in network.layers[: network.n_linear]]
-            n_products = 2 * search.steps * len(self.budgets) * len(rows)
-            factors = fold(self.factors + stem, n_products)
-            model = LocalModel(network.stem(features), factors, network.head)
+        attacks = None if self.attacks is None else self.attacks[labels, None]
+        if self.codes is not None:
+            codes = self.codes.index_select(0, rows)
+            codes = codes if attacks is None else codes.where(attacks, MISSING)
+            features = self._worst_swap(network, features, labels, codes)
+        if not self.raw.shape[1]:
+            return [features]
+
+        n_products = 2 * search.steps * len(self.budgets) * len(rows)
+        whole = LocalModel(features, self.factors, ModuleHead(network))
+        model = _local_model(network, features, self.factors, n_products)
         raw = self.raw.index_select(0, rows)
         perturbed = []
         for (norm, radius), n_sorted in zip(self.budgets, self.n_sorted, strict=True):
             ball = replace(self.box.ball(raw, norm, share * radius), n_sorted=n_sorted)
-            perturbed.append(whole.features(search(model, ball, labels)))
+            if attacks is not None:
+                ball = replace(ball, low=ball.low * attacks, high=ball.high * attacks)
+            if curves := self.preprocessing.curves(raw, ball):
+                # The search follows their mean slopes; the result is on the real curves.
+                lines = replace(curves, gain=curves.gain.float(), is_linearised=True)
+                whole, model = (
+                    replace(whole, curves=curves),
+                    replace(model, curves=lines),
+                )
+            ball = ball.to(torch.float32)
+            perturbed.append(whole.features(ball.round(search(model, ball, labels))))
         return perturbed
+
+    def _worst_swap(
+        self, network: nn.Module, features: Tensor, labels: Tensor, codes: Tensor
+    ) -> Tensor:
+        """Try the swaps that the gradient favours, and none; keep the most harmful."""
+        swaps, model = self.preprocessing.swaps, _local_model(network, features, [], 1)
+        options = swaps.propose(
+            model.head,
+            model.origin,
+            chain(self.effects, model.factors),
+            codes,
+            cross_entropy(model, labels),
+            _N_TRIED_SWAPS,
+        )
+        options = torch.cat([torch.full_like(options[:, :1], KEEP), options], dim=1)
+        tries = features[:, None] + swaps.change(self.effects, codes, options)
+        logits = network(tries.flatten(0, 1).clone())
+        harm = margins(logits, labels.repeat_interleave(tries.shape[1]))
+        worst = harm.view(tries.shape[:2]).argmax(dim=1)
+        return tries.take_along_dim(worst[:, None, None], dim=1)[:, 0]
+
+
+def _local_model(
+    network: nn.Module, features: Tensor, factors: list[Tensor], n_products: int
+) -> LocalModel:
+    """Fold an MLP's first layers into the factors, where that saves work."""
+    if not isinstance(network, MLP):
+        return LocalModel(features, factors, ModuleHead(network))
+    stem = [weight for weight, _ in network.layers[: network.n_linear]]
+    return LocalModel(
+        network.stem(features), fold(factors + stem, n_products), network.head
+    )
+
+
+def _movable_values(
+    reading: Preprocessing, table: Table, device: torch.device
+) -> Tensor:
+    """Keep the table's own precision, and its memory where that can be shared."""
+    is_whole = len(reading.threat.movable) == table.width and not table.is_frame
+    if is_whole and table.data.dtype != object and not reading.marks_gaps_by_number:
+        values = dense(table.data, np.result_type(table.data.dtype, np.float32))
+    else:
+        values = reading.numbers(table)
+    dtype = torch.float32 if values.dtype == np.float32 else torch.float64
+    return to_tensor(values, device, dtype)

@@ -1,7 +1,8 @@
 """What the network classifiers share: prediction, weights and the adversary."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from copy import copy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -10,14 +11,16 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from torch import Tensor, nn
 
-from .._geometry._box import check_budgets
 from .._model._logits import Logits
 from .._model._network import FittedNetwork
+from .._threat._threat import Threat, threat_of
 from .._utils._columns import PlainSettings
 from .._utils._rows import Rows, check_rows, row_blocks
+from .._utils._table import Table
 from ._adversary import Adversary
 from ._mlp import MLP
 from ._upstream import Upstream
+from ._wrappers import check_callers
 
 
 class BaseNetworkClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
@@ -29,6 +32,7 @@ class BaseNetworkClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
     __metadata_request__fit: ClassVar = {"upstream": True}
 
     hidden_layer_sizes: int | Sequence[int]
+    threat: Threat | None
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the logits.
@@ -100,14 +104,61 @@ class BaseNetworkClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
         sizes = self.hidden_layer_sizes
         return list(sizes) if np.ndim(sizes) else [sizes]  # type: ignore[arg-type, list-item]
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters; ``threat__eps`` and the like reach the threat's fields.
+
+        Parameters
+        ----------
+        **params : dict
+            Parameters by name.
+
+        Returns
+        -------
+        self
+            The classifier, with its own copy of a threat that was changed.
+        """
+        if any(name.startswith("threat__") for name in params):
+            # A scorer may hold the same threat, and must go on meaning what it did.
+            threat = params.get("threat", self.threat)
+            if threat is None:
+                raise ValueError(
+                    "threat is None, so it has no fields to set. Pass threat=Threat(...)."
+                )
+            params["threat"] = copy(threat)
+        return super().set_params(**params)
+
+    @property
+    def _is_adversarial(self) -> bool:
+        return self.threat is not None or bool(getattr(self, "adversarial", False))
+
+    def _threat(self) -> Threat:
+        """Return the threat, or what the shorthand stands for."""
+        return threat_of(self)
+
     def _adversary(
-        self: Any, X: Any, rows: Rows, features: Tensor, upstream: Upstream | None
+        self,
+        X: Any,
+        rows: Rows,
+        upstream: Upstream | None,
+        classes: np.ndarray,
+        device: torch.device,
     ) -> Adversary:
-        """Return the attacker that the parameters describe."""
-        budgets = check_budgets(self.norm, self.eps)
-        return Adversary.of(
-            X, rows, features, upstream, budgets, self.bounds, self.feature_scale
+        """Return the attacker, from what `fit` got: `X`, also as checked `rows`."""
+        check_callers(
+            self if upstream is None else upstream.pipeline, self.threat is None
         )
+        if upstream is not None:
+            table, steps = upstream.resolve(rows)
+            return Adversary(self._threat(), steps, table, classes, device)
+        try:
+            table = Table(X if hasattr(X, "columns") else rows)
+            return Adversary(self._threat(), [], table, classes, device)
+        except ValueError as error:
+            raise ValueError(
+                f"{error} If steps precede this classifier in a scikit-learn Pipeline, "
+                "the fix is instead `from skpca_robust import Pipeline` (or "
+                "make_pipeline), so that training attacks the raw input."
+            ) from None
 
     def _keep(
         self, network: nn.Module, classes: np.ndarray, adversary: Adversary | None
@@ -117,7 +168,7 @@ class BaseNetworkClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
             self.__dict__.pop(stale, None)
         self.classes_ = classes
         self.bottleneck_ = None
-        self._trained_through = None if adversary is None else adversary.fingerprint
+        self._trained_through = None if adversary is None else adversary.n_steps
         if not isinstance(network, MLP):
             self.module_: Any = network.cpu().module
             return

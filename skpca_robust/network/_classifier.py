@@ -17,9 +17,9 @@ from .._evasion._frank_wolfe import FrankWolfe
 from .._evasion._pgd import PGD
 from .._evasion._search import cross_entropy, divergence
 from .._geometry._ball import Ball
-from .._geometry._box import Norms, Radii, check_budgets, check_limits
 from .._geometry._device import check_device, seeded_globally, to_tensor
 from .._geometry._norms import BALLS
+from .._threat._threat import Norms, Radii, Threat, budgets, changed_shorthand
 from .._utils._columns import Bounds, PerFeature
 from .._utils._labels import check_labels
 from .._utils._params import RandomState, check_count, check_flag, check_size, draw_seed
@@ -56,17 +56,17 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         builds one. It takes flat float32 rows and returns a logit or probability
         for each class. An instance is copied, and starts from its own weights.
     adversarial : bool, default=False
-        Whether to replace each batch with its attack.
+        Whether to replace each batch with its attack. A `threat` turns this on.
     norm : {"l1", "l2", "linf"} or tuple of those, default="linf"
-        The norm of the attack. With several, each row gets the worst of them.
+        Shorthand for ``Threat(norm=...)``. With several, each row gets the worst.
     eps : float or tuple of float, default=0.1
-        The radius of the attack, one for each norm.
+        Shorthand for ``Threat(eps=...)``: the radius at the pipeline's input.
     bounds : (low, high), dict or None, default=(0, 1)
-        The valid range of the input. Each side is a number, one number a column,
-        or a mapping from column names; ``{column: (low, high)}`` works too.
+        Shorthand for ``Threat(bounds=...)``.
     feature_scale : float, array-like, dict or None, default=None
-        A perturbation is measured as ``delta / feature_scale``, and 0 freezes a
-        feature. Columns that a mapping leaves out have scale 1.
+        Shorthand for ``Threat(feature_scale=...)``.
+    threat : Threat or None, default=None
+        The attacker to train against, in place of the four arguments above.
     attack : {"pgd", "fast"}, default="pgd"
         The attack to train on. "fast" takes two Frank-Wolfe steps from the clean
         row. PGD picks the best epoch either way.
@@ -173,6 +173,7 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         eps: Radii = 0.1,
         bounds: Bounds | None = (0, 1),
         feature_scale: PerFeature | None = None,
+        threat: Threat | None = None,
         attack: str = "pgd",
         attack_steps: int = 10,
         attack_step_size: Radii | None = None,
@@ -200,6 +201,7 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         self.eps = eps
         self.bounds = bounds
         self.feature_scale = feature_scale
+        self.threat = threat
         self.attack = attack
         self.attack_steps = attack_steps
         self.attack_step_size = attack_step_size
@@ -265,8 +267,8 @@ class RobustMLPClassifier(BaseNetworkClassifier):
             )
         features = to_tensor(dense(rows, np.float32), device)
         adversary = None
-        if self.adversarial:
-            adversary = self._adversary(X, rows, features, upstream)
+        if self._is_adversarial:
+            adversary = self._adversary(X, rows, upstream, classes, device)
         before = getattr(self, "_progress", {}) if is_warm else {}
         seed = before["seed"] if before else draw_seed(self.random_state)
         split = split_rows(labels, sample_weight, self.validation_size, seed)
@@ -360,7 +362,8 @@ class RobustMLPClassifier(BaseNetworkClassifier):
     def _step_sizes(self) -> dict[type[Ball], float]:
         if self.attack_step_size is None:
             return {}
-        balls = [BALLS[norm] for norm, _ in check_budgets(self.norm, self.eps)]
+        threat = self._threat()
+        balls = [BALLS[norm] for norm, _ in budgets(threat.norm, threat.eps)]
         sizes = np.atleast_1d(self.attack_step_size).tolist()
         if len(sizes) != len(balls):
             raise ValueError("Give one attack_step_size for each norm, or None.")
@@ -381,13 +384,13 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         for name in ("alpha", "trades_weight"):
             check_size(getattr(self, name), name, zero=True)
         check_size(self.learning_rate, "learning_rate")
-        check_limits(self.bounds, self.feature_scale)
-        check_budgets(self.norm, self.eps)
+        self._threat()
         self._step_sizes()
         for name, options in _OPTIONS.items():
             if (value := getattr(self, name)) not in options:
                 raise ValueError(f"{name} must be one of {options}, got {value!r}.")
         check_callbacks(self.callbacks)
+        self._warn_of_unused_settings()
         if self.warmup_epochs > self.max_epochs and not self.warm_start:
             warnings.warn(
                 f"warmup_epochs={self.warmup_epochs} exceeds max_epochs="
@@ -413,6 +416,16 @@ class RobustMLPClassifier(BaseNetworkClassifier):
             raise ValueError(
                 "module replaces the MLP, bottleneck included. Set bottleneck=None, "
                 "and put the layer in the module."
+            )
+
+    def _warn_of_unused_settings(self) -> None:
+        unused = changed_shorthand(self) + ["loss"] * (self.loss == "trades")
+        if unused and not self._is_adversarial:
+            warnings.warn(
+                f"{unused[0]}={getattr(self, unused[0])!r} is not in use: training is not "
+                "adversarial. Set adversarial=True, or pass a threat.",
+                UserWarning,
+                stacklevel=6,
             )
 
     def _network(

@@ -4,8 +4,10 @@ from typing import Any, Self
 
 from sklearn import get_config, pipeline
 
-from ._classifier import RobustMLPClassifier
+from .._steps._flatten import flatten, parts_of
+from .._utils._table import Table
 from ._upstream import Upstream
+from ._wrappers import check_not_wrapped, trains_adversarially
 
 
 class Pipeline(pipeline.Pipeline):
@@ -18,14 +20,24 @@ class Pipeline(pipeline.Pipeline):
     Parameters
     ----------
     steps : list of (str, estimator)
-        As in :class:`sklearn.pipeline.Pipeline`. Those before a
-        ``RobustMLPClassifier(adversarial=True)`` must be affine.
+        As in :class:`sklearn.pipeline.Pipeline`. Before an adversarial classifier,
+        those that read a mutable column must be ones that the scorer can follow.
     transform_input : list of str, default=None
         As in scikit-learn.
     memory : str or joblib.Memory, default=None
         Where to cache fitted transformers.
     verbose : bool, default=False
         Whether to print the time that each step takes.
+
+    See Also
+    --------
+    make_pipeline : Names the steps itself.
+    RobustMLPClassifier : The classifier that needs the raw rows.
+
+    References
+    ----------
+    .. [1] Bhagoji, Cullina, Sitawarin and Mittal, "Enhancing robustness of machine
+       learning systems via data transformations", CISS 2018.
 
     Examples
     --------
@@ -59,10 +71,15 @@ class Pipeline(pipeline.Pipeline):
         while isinstance(last, pipeline.Pipeline) and last.steps:
             name, last = last.steps[-1]
             path.append(name)
-        if isinstance(last, RobustMLPClassifier) and last.adversarial:
+        check_not_wrapped(self)
+        if trains_adversarially(last):
             prefix = [] if get_config()["enable_metadata_routing"] else path
             # An enclosing pipeline sees rawer rows, so its word stands.
             params.setdefault("__".join([*prefix, "upstream"]), Upstream(X, self))
+            parts = (part for _, step in flatten(self) for part in parts_of(step))
+            if any(getattr(part, "copy", True) is False for part in parts):
+                # Such a step would overwrite the raw rows that are to be attacked.
+                X = Table.of(X).copy()
         return super().fit(X, y, **params)
 
 
@@ -89,6 +106,15 @@ def make_pipeline(
     -------
     Pipeline
         The unfitted pipeline.
+
+    See Also
+    --------
+    Pipeline : Takes named steps.
+
+    References
+    ----------
+    .. [1] Buitinck et al., "API design for machine learning software: experiences
+       from the scikit-learn project", 2013.
 
     Examples
     --------

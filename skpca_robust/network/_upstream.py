@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.preprocessing import TargetEncoder
 
-from .._steps._affine import Affine, affine_of_steps
-from .._steps._flatten import flatten
-from .._utils._rows import Rows, check_rows, dense, float_dtype, like
+from .._steps._flatten import Step, flatten, parts_of
+from .._steps._trace import transform
+from .._utils._rows import Rows, dense
+from .._utils._table import Table
 
 _N_CHECKED_ROWS = 64
 
@@ -23,21 +25,33 @@ class Upstream:
     X: Any
     pipeline: Any
 
-    def resolve(self, received: Rows) -> tuple[Rows, Affine]:
-        """Return the raw rows, and the map that takes them to `received`."""
-        raw = check_rows(self.X)
-        rows = np.linspace(0, raw.shape[0] - 1, _N_CHECKED_ROWS).astype(int)
-        sample = dense(raw[rows], float_dtype(raw))
-        affine, _ = affine_of_steps(flatten(self.pipeline)[:-1], like(self.X, sample))
-        expected = affine(sample)
-        # The steps may have worked in float32, on values far from zero.
-        slack = 1e-3 * np.abs(expected).max() + 1e-5 * np.abs(affine.offset).max()
-        if received.shape != (raw.shape[0], expected.shape[1]) or not np.allclose(
-            dense(received[rows]), expected, rtol=0, atol=slack
-        ):
+    def resolve(self, received: Rows) -> tuple[Table, list[Step]]:
+        """Return the raw rows, and the steps that take them to `received`."""
+        table, steps = Table.of(self.X), flatten(self.pipeline)[:-1]
+        if received.shape[0] != len(table) or not _reproduces(steps, table, received):
             raise ValueError(
                 "The steps before the classifier gave other data during fit than their "
                 "transform gives now, so adversarial training cannot follow them. Use "
                 "steps whose fit_transform equals fit followed by transform."
             )
-        return raw, affine
+        return table, steps
+
+
+def _reproduces(steps: list[Step], table: Table, received: Rows) -> bool:
+    # It cross-fits the training rows, by design; moves are added to what it gave.
+    if any(isinstance(p, TargetEncoder) for _, step in steps for p in parts_of(step)):
+        return True
+    rows = np.linspace(0, len(table) - 1, _N_CHECKED_ROWS).astype(int)
+    expected, given = (
+        transform(steps, table.take(rows)).numbers(),
+        dense(received[rows]),
+    )
+    if given.shape != expected.shape:
+        return False
+    # A randomised PCA's fit_transform is near its transform, and no more. Its null
+    # components are all rounding, so a few columns may differ.
+    slack = 0.25 * np.abs(expected).max(axis=0)
+    differs = (np.abs(given - expected) > slack).any(axis=0)
+    return not differs.any() or bool(
+        np.abs(given - expected).max() <= 1e-3 * np.abs(expected).max()
+    )

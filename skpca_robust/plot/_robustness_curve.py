@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._threat._threat import Threat
 from ..robustness._curve import robustness_curve
 from ._text import as_text
 
@@ -24,11 +25,24 @@ class RobustnessCurveDisplay:
         The norm, for the axis label.
     name : str or None, default=None
         The curve's entry in the legend.
+    certified : array-like of shape (n_radii,) or None, default=None
+        The proved score at each radius. The truth lies in the band between the two.
+    metric : str, default="accuracy"
+        The name of the score, for the axis label.
 
     Attributes
     ----------
-    ax_, figure_, line_ : matplotlib objects
-        Set by :meth:`plot`.
+    ax_, figure_, line_, band_ : matplotlib objects
+        Set by :meth:`plot`. Without `certified`, `band_` is None.
+
+    See Also
+    --------
+    robustness_curve : The numbers alone.
+    SearchCurveDisplay : Scores against the number of components.
+
+    References
+    ----------
+    .. [1] Göpfert, Göpfert and Hammer, "Adversarial robustness curves", 2019.
 
     Examples
     --------
@@ -41,6 +55,10 @@ class RobustnessCurveDisplay:
     array([1. , 0.5, 0. ])
     """
 
+    # For displays that were saved without them.
+    certified: np.ndarray | None = None
+    metric = "accuracy"
+
     def __init__(
         self,
         *,
@@ -48,11 +66,15 @@ class RobustnessCurveDisplay:
         robust_accuracy: ArrayLike,
         norm: str = "linf",
         name: str | None = None,
+        certified: ArrayLike | None = None,
+        metric: str = "accuracy",
     ) -> None:
         self.eps = np.asarray(eps)
         self.robust_accuracy = np.asarray(robust_accuracy)
         self.norm = norm
         self.name = name
+        self.certified = None if certified is None else np.asarray(certified)
+        self.metric = metric
 
     @classmethod
     def from_estimator(
@@ -63,6 +85,8 @@ class RobustnessCurveDisplay:
         *,
         eps: ArrayLike,
         norm: str = "linf",
+        threat: Threat | None = None,
+        certify: bool | int = False,
         name: str | None = None,
         ax: Any = None,
         line_kw: dict[str, Any] | None = None,
@@ -74,14 +98,18 @@ class RobustnessCurveDisplay:
         ----------
         estimator : fitted classifier, pipeline or search
             The model under attack.
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
             Held-out rows.
         y : array-like of shape (n_samples,)
             Their true labels.
         eps : array-like of shape (n_radii,)
             The radii.
         norm : {"l1", "l2", "linf"}, default="linf"
-            The norm of the attack.
+            Shorthand for ``Threat(norm=...)``.
+        threat : Threat or None, default=None
+            What the attacker may do; `eps` replaces its radius.
+        certify : bool or int, default=False
+            Whether to draw the band down to what is proved, or at what effort.
         name : str or None, default=None
             The curve's entry in the legend.
         ax : matplotlib Axes, default=None
@@ -96,10 +124,20 @@ class RobustnessCurveDisplay:
         RobustnessCurveDisplay
             The drawn display.
         """
-        if not isinstance(norm, str):
+        shown = getattr(threat, "norm", norm)
+        if not isinstance(shown, str):
             raise ValueError("The axis shows one norm. Draw each norm on its own axes.")
-        scores = robustness_curve(estimator, X, y, eps=eps, norm=norm, **scorer_params)
-        display = cls(eps=eps, robust_accuracy=scores, norm=norm, name=name)
+        scorer_params |= {"norm": norm, "threat": threat, "certify": certify}
+        scores = robustness_curve(estimator, X, y, eps=eps, **scorer_params)
+        proved, attacked = scores if certify else (None, scores)
+        display = cls(
+            eps=eps,
+            robust_accuracy=attacked,
+            norm=shown,
+            name=name,
+            certified=proved,
+            metric=scorer_params.get("metric", "accuracy"),
+        )
         return display.plot(ax, line_kw=line_kw)
 
     def plot(self, ax: Any = None, *, line_kw: dict[str, Any] | None = None) -> Self:
@@ -127,9 +165,18 @@ class RobustnessCurveDisplay:
             **(line_kw or {}),
         }
         (self.line_,) = ax.plot(self.eps[order], self.robust_accuracy[order], **style)
+        self.band_, label = None, f"robust {self.metric.replace('_', ' ')}"
+        if self.certified is not None:
+            ends = self.certified[order], self.robust_accuracy[order]
+            colour = self.line_.get_color()
+            self.band_ = ax.fill_between(
+                self.eps[order], *ends, color=colour, alpha=0.25
+            )
+            ax.plot(self.eps[order], ends[0], color=colour, linestyle=":")
+            label += "\n(line: attack; dotted: proof)"
         ax.set(
             xlabel=f"eps ({_NORM_NAMES[self.norm]})",
-            ylabel="robust accuracy",
+            ylabel=label,
             ylim=(-0.02, 1.02),
         )
         if style["label"]:

@@ -1,15 +1,18 @@
-"""Robust accuracy against the radius of the attack."""
+"""The score against the radius of the attack."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._geometry._box import Norms, check_budgets
-from ._evaluation import Trial
+from .._threat._threat import Norms, Threat, budgets, threat_of
+from ._evaluation import Evaluation, own_autograd_state
+from ._metrics import check_weights
 from ._scorer import RobustnessScorer
 
 
+@own_autograd_state()
 def robustness_curve(
     estimator: Any,
     X: Any,
@@ -17,32 +20,52 @@ def robustness_curve(
     *,
     eps: ArrayLike,
     norm: Norms = "linf",
+    threat: Threat | None = None,
+    certify: bool | int = False,
+    sample_weight: Any = None,
     **scorer_params: Any,
-) -> np.ndarray:
-    """Return the robust accuracy at each radius. It never rises with the radius.
+) -> Any:
+    """Return the score under attack at each radius. It never rises with the radius.
 
-    Radii are tried from the largest down. Breaking a row is quick and failing to
-    is slow, so a row is left alone once it has survived two radii running.
+    Each radius gets the scorer's own attack. A row that is broken at one radius stays
+    broken at larger ones, and a row that is proved at one is proved at smaller ones.
 
     Parameters
     ----------
-    estimator : fitted classifier, pipeline or search
+    estimator : fitted classifier, pipeline or search, or torch.nn.Module
         The model under attack.
-    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+    X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
         Rows, as the estimator's `predict` takes them.
     y : array-like of shape (n_samples,)
         Their true labels.
     eps : array-like of shape (n_radii,) or (n_radii, n_norms)
-        The radii, in any order. With several norms, they must grow together.
+        The radii, in any order, in place of the threat's own. With several norms,
+        they must grow together.
     norm : {"l1", "l2", "linf"} or tuple of those, default="linf"
-        The norm of the attack.
+        Shorthand for ``Threat(norm=...)``.
+    threat : Threat or None, default=None
+        What the attacker may do.
+    certify : bool or int, default=False
+        Whether to prove too, or at what effort.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each row.
     **scorer_params : dict
-        Other parameters of :class:`RobustnessScorer`, such as `bounds`.
+        Other parameters of :class:`RobustnessScorer`, such as `bounds` or `metric`.
 
     Returns
     -------
-    ndarray of shape (n_radii,)
-        The robust accuracies, in the order of `eps`.
+    ndarray of shape (n_radii,), or a pair of them
+        The scores under attack, in the order of `eps`. With `certify`, the pair
+        (proved, attacked).
+
+    See Also
+    --------
+    RobustnessCurveDisplay : Draws it.
+    robust_radius : The same, row by row.
+
+    References
+    ----------
+    .. [1] Göpfert, Göpfert and Hammer, "Adversarial robustness curves", 2019.
 
     Examples
     --------
@@ -58,16 +81,35 @@ def robustness_curve(
     levels, position = np.unique(
         radii.reshape(len(radii), -1), axis=0, return_inverse=True
     )
-    budgets = [check_budgets(norm, level) for level in levels.tolist()]
+    if threat is None:
+        scorer_params["eps"] = levels[-1].tolist()
+    scorer = RobustnessScorer(norm, threat=threat, certify=certify, **scorer_params)
+    largest = replace(threat_of(scorer), eps=levels[-1].tolist())
+    limits = [budgets(largest.norm, level) for level in levels.tolist()]
     if (np.diff(levels, axis=0) < 0).any():
         raise ValueError("With several norms, the radii in eps must grow together.")
-    scorer = RobustnessScorer(norm, levels[0].tolist(), **scorer_params)
-    trial = Trial(scorer, estimator, X, y)
-    n_robust = np.zeros(len(levels))
-    for block in trial.blocks():
-        first_broken = np.where(block.correct, len(levels), 0)
-        for level in reversed(range(len(levels))):
-            targets = block.correct & (first_broken <= level + 2)
-            first_broken[trial.attack(block, targets, budgets[level])[0]] = level
-        n_robust += (first_broken > np.arange(len(levels))[:, None]).sum(axis=1)
-    return n_robust[position.ravel()] / len(trial.rows)
+    evaluation = Evaluation(scorer, largest, estimator, X, y)
+    weights = check_weights(sample_weight, len(evaluation.y), evaluation.rows)
+    metric = scorer._metric(evaluation.y[evaluation.rows], weights)
+
+    # For each row, at how many of the smallest radii it is proved, and is unbroken.
+    counts = np.empty((2, len(evaluation.rows)), dtype=int)
+    for block in evaluation.blocks():
+        n_proved, n_unbroken = counts[:, block.span]
+        n_unbroken[:] = block.correct * len(levels)
+        n_proved[:] = n_unbroken * ~block.attacks
+        for level, limit in enumerate(limits):
+            found = evaluation.attack(
+                block, block.attacks & (n_unbroken > level), limit
+            )
+            n_unbroken[found.broken] = level
+        for level in reversed(range(len(levels) if certify else 0)):
+            found = evaluation.no_breaks(len(n_proved))
+            targets = (n_unbroken > level) & (n_proved == 0)
+            n_proved[evaluation.prove(block, targets, limits[level], found)] = level + 1
+            n_unbroken[found.broken] = level
+    proved, attacked = (
+        np.array([metric(count > level) for level in position.ravel()])
+        for count in counts
+    )
+    return (proved, attacked) if certify else attacked

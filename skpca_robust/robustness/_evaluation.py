@@ -1,144 +1,329 @@
-"""Attack rows block by block, and let the pipeline itself judge the outcome."""
+"""Attack and certify rows block by block; the pipeline itself confirms each break."""
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 from sklearn.utils.multiclass import unique_labels
 from tqdm.auto import tqdm
 
-from .._evasion._foolbox import foolbox_attack
-from .._evasion._linear import exact_attack
-from .._evasion._margin import MarginAttack, margin_attack
-from .._geometry._box import Box, Threat
-from .._geometry._device import check_device, to_tensor
-from .._model._fitted import Twin
+from .._evasion._linear import is_exact
+from .._evasion._registry import Context, is_default, make_attack
+from .._evasion._search import cross_entropy
+from .._geometry._device import check_device
+from .._model._export import export
 from .._model._local import LocalModel
-from .._utils._columns import Columns
+from .._model._pipeline import Batch, FittedPipeline
+from .._model._swaps import KEEP, MISSING
+from .._threat._resolved import ResolvedThreat
+from .._threat._threat import Threat, budgets
 from .._utils._labels import check_labels
 from .._utils._params import draw_seed
-from .._utils._rows import check_rows, dense, float_dtype, like, sample_rows
+from .._utils._rows import check_rows, float_dtype, sample_rows
+from .._utils._table import Table
+from .._verification._certify import DEFAULT_EFFORT, certify
+
+# Each norm, with one radius for all rows of a block or one for each.
+Budgets = Sequence[tuple[str, Any]]
 
 _BLOCK_SIZE = {"cpu": 2**20, "cuda": 2**24}
 _MAX_BLOCK_ROWS = {"cpu": 2048, "cuda": 16384}
+# So that the progress bar moves while a network is being certified.
+_CERTIFIED_BLOCK_ROWS = 128
+_N_PROPOSED_SWAPS = 64
+_MIN_ROWS_TO_CALL_CONSTANT = 10
 
 
 class Block(NamedTuple):
-    """Some of the scored rows, and what the pipeline makes of them unperturbed."""
+    """Some scored rows. Those in `attacks` are correct, and of an attacking class."""
 
     span: slice
-    X: np.ndarray
+    batch: Batch
     correct: np.ndarray
-    labels: torch.Tensor
+    attacks: np.ndarray
 
 
-class Trial:
-    """One fitted pipeline, one data set, and the settings of a `RobustnessScorer`."""
+@dataclass
+class Breaks:
+    """For each broken row, its movable values (NaN where unchanged) and its swap."""
 
-    def __init__(self, settings: Any, estimator: Any, X: Any, y: Any) -> None:
-        self.settings, self.estimator, self.template = settings, estimator, X
+    broken: np.ndarray
+    values: np.ndarray
+    swaps: np.ndarray
+
+    def update(self, rows: Any, other: "Breaks", chosen: Any = slice(None)) -> None:
+        """Overwrite `rows` with the `chosen` rows of `other`."""
+        for name, values in vars(self).items():
+            values[rows] = getattr(other, name)[chosen]
+
+
+@contextmanager
+def own_autograd_state() -> Iterator[None]:
+    """Work alike whether or not the caller has turned gradients off."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+class Evaluation:
+    """One fitted pipeline, one data set, and the settings of a `RobustnessScorer`.
+
+    `threat` has the largest radii that will be used.
+    """
+
+    def __init__(
+        self, settings: Any, threat: Threat, estimator: Any, X: Any, y: Any
+    ) -> None:
+        self.settings, self.budgets = settings, budgets(threat.norm, threat.eps)
         self.device = check_device(settings.device)
-        self.data = check_rows(X)
-        self.y = check_labels(y, self.data)
-        self.dtype = float_dtype(self.data)
-        self.seed = draw_seed(settings.random_state)
-        self.rows = sample_rows(len(self.y), settings.max_samples, self.seed)
-        columns = Columns.of(X, self.data)
-        self.threat = Threat.resolve(columns, settings.bounds, settings.feature_scale)
-        self.threat.check_inside(self.data)
-        sample = like(X, dense(self.data[self.rows[:32]], self.dtype))
-        self.twin = Twin(estimator, sample, self.threat, self.device)
-        self._check_labels_are_known()
-        self.box = Box(self.threat, torch.float64, self.device)
+        self.table = Table.of(X)
+        self.y = check_labels(y, self.table.data)
+        seed = draw_seed(settings.random_state)
+        self.rows = sample_rows(len(self.y), settings.max_samples, seed)
+        self.threat = ResolvedThreat.of(threat, self.table)
+        radius = max(radius for _, radius in self.budgets)
+        self.pipeline = FittedPipeline(
+            estimator, self.threat, self.table, radius, self.device
+        )
+        self.swaps = self.pipeline.preprocessing.swaps
+        self.effort = (
+            DEFAULT_EFFORT if settings.certify is True else int(settings.certify)
+        )
+        if self.effort:
+            self.pipeline.check_certifiable()
+        self._attacking = self._attacking_labels()
+        context = Context(
+            self.threat, seed, lambda: export(estimator, self.table)[0].to(self.device)
+        )
+        self._attack = make_attack(settings.attack, context)
+        # Stays so while every search is one that cannot miss.
+        self.is_exact = self.swaps.listed is not None
+
+        kind, features = self.device.type, self.pipeline.preprocessing.traced.features
+        width = max(self.table.width, features.width)
+        self._block_rows = min(
+            max(_BLOCK_SIZE[kind] // width, 1), _MAX_BLOCK_ROWS[kind]
+        )
 
     def blocks(self) -> Iterator[Block]:
         """Yield the rows in blocks, so that working memory stays flat."""
-        kind = self.device.type
-        size = min(
-            max(_BLOCK_SIZE[kind] // self.data.shape[1], 1), _MAX_BLOCK_ROWS[kind]
-        )
+        size, answers = self._block_rows, set()
+        if self.effort and not self.pipeline.model.is_linear:
+            size = min(size, _CERTIFIED_BLOCK_ROWS)
         quiet = not self.settings.verbose
         with tqdm(total=len(self.rows), unit="row", disable=quiet) as progress:
             for start in range(0, len(self.rows), size):
                 span = slice(start, start + size)
-                X = dense(self.data[self.rows[span]], self.dtype)
-                predicted, labels = self._predict(X)
-                yield Block(span, X, predicted == self.y[self.rows[span]], labels)
-                progress.update(len(X))
+                batch = self.pipeline.read(self.table.take(self.rows[span]))
+                y = self.y[self.rows[span]]
+                predicted = self.pipeline.labels[batch.predicted.numpy(force=True)]
+                answers.update(predicted.tolist())
+                correct = predicted == y
+                yield Block(span, batch, correct, correct & np.isin(y, self._attacking))
+                progress.update(len(y))
+        self._warn_if_constant(answers)
 
-    def attack(
-        self, block: Block, targets: np.ndarray, budgets: Sequence[tuple[str, float]]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Attack the correct rows in the mask `targets` with each norm in turn.
-
-        Returns the mask of those broken, and the block with these rows perturbed.
-        """
-        broken, X_adv = np.zeros_like(targets), block.X.copy()
-        for norm, radius in budgets:
-            rows = np.flatnonzero(targets & ~broken)
-            if not len(rows) or radius == 0:
-                continue
-            u = self._search(block.X[rows], block.labels[rows], norm, radius)
-            found = u.any(dim=1)
-            rows = rows[found.cpu().numpy()]
-            if len(rows):
-                moved = self.threat.perturb(block.X[rows], u[found], norm, radius)
-                won = (self._predict(moved)[1] != block.labels[rows]).cpu().numpy()
-                broken[rows[won]], X_adv[rows[won]] = True, moved[won]
-        return broken, X_adv
-
-    @torch.no_grad()
-    def _predict(self, X: np.ndarray) -> tuple[np.ndarray, torch.Tensor]:
-        predicted = np.asarray(self.estimator.predict(like(self.template, X.copy())))
-        surface = self.twin.surface(to_tensor(X, self.device, torch.float64))
-        return predicted, self.twin.confirm(surface, predicted)
-
-    @torch.no_grad()
-    def _search(
-        self, X: np.ndarray, labels: torch.Tensor, norm: str, radius: float
-    ) -> torch.Tensor:
-        inputs = to_tensor(X, self.device, torch.float64)
-        surface = self.twin.surface(inputs)
-        ball = self.box.ball(inputs, norm, radius)
-        attack = self.settings.attack
-        is_ours = attack == "auto" or isinstance(attack, MarginAttack)
-        if is_ours and self.twin.is_linear:
-            return exact_attack(surface, ball, labels)
-        surface, ball = surface.to(torch.float32), ball.to(torch.float32)
-        self._warn_if_flat(surface)
-        if is_ours:
-            effort = MarginAttack() if attack == "auto" else attack
-            return margin_attack(effort, surface, ball, labels, self.seed)
-        if self.box.scale is not None:
-            inputs = torch.where(self.box.scale > 0, inputs / self.box.scale, 0)
-        bounds = self.threat.shared_bounds
-        return foolbox_attack(
-            attack, surface, ball, labels, self.seed, inputs.float(), bounds
+    def no_breaks(self, n_rows: int) -> Breaks:
+        """Return a record in which no row is broken yet."""
+        return Breaks(
+            np.zeros(n_rows, dtype=bool),
+            np.full((n_rows, len(self.threat.movable)), np.nan),
+            np.full((n_rows, len(self.swaps.groups)), KEEP),
         )
 
-    def _check_labels_are_known(self) -> None:
+    def attack(self, block: Block, targets: np.ndarray, limits: Budgets) -> Breaks:
+        """Attack the rows in the mask `targets`: under each swap, in each norm."""
+        found, wanted = self.no_breaks(len(targets)), targets.copy()
+        labels = block.batch.predicted
+        for rows, swaps, batch in self._variants(block, wanted):
+            is_won = (batch.predicted != labels[rows]).numpy(force=True)
+            self._record(found, rows, is_won, np.nan, swaps)
+            for norm, radius in self._movable(limits, len(targets)):
+                part = np.flatnonzero(~found.broken[rows] & (radius[rows, 0] > 0))
+                if not len(part):
+                    continue
+                chosen, piece = rows[part], batch.take(part)
+                model, ball = self.pipeline.around(piece, norm, radius[chosen])
+                self.is_exact &= is_exact(model, ball) and not self.pipeline.unknown
+                self.is_exact &= is_default(self.settings.attack)
+                self._warn_if_flat(model)
+                u = self._attack(model, ball, labels[chosen])
+                self._confirm(
+                    found, chosen, swaps[part], piece, u, norm, radius[chosen]
+                )
+            wanted &= ~found.broken
+        return found
+
+    def prove(
+        self, block: Block, targets: np.ndarray, limits: Budgets, found: Breaks
+    ) -> np.ndarray:
+        """Return which of `targets` are proved, and add counterexamples to `found`."""
+        proved, labels = targets.copy(), block.batch.predicted
+        for rows, swaps, batch in self._variants(block, proved):
+            proved[rows[(batch.predicted != labels[rows]).numpy(force=True)]] = False
+            for norm, radius in self._movable(limits, len(targets)):
+                part = np.flatnonzero(proved[rows] & (radius[rows, 0] > 0))
+                if not len(part):
+                    continue
+                chosen, piece = rows[part], batch.take(part)
+                model, ball = self.pipeline.relaxed(piece, norm, radius[chosen])
+                verdicts = certify(model, ball, labels[chosen].cpu(), self.effort)
+                proved[chosen[~verdicts.proved.numpy()]] = False
+                # Behind curves, a counterexample is one to their relaxation alone.
+                if model.gain is None and verdicts.counterexamples.any():
+                    ball = self.pipeline.around(piece, norm, radius[chosen])[1]
+                    u = ball.round(verdicts.counterexamples.to(self.device))
+                    self._confirm(
+                        found, chosen, swaps[part], piece, u, norm, radius[chosen]
+                    )
+        return proved
+
+    def adversarial_rows(self, found: Breaks) -> Any:
+        """Return the scored rows with each break applied, in the user's terms."""
+        table, threat = self.table.take(self.rows), self.threat
+        table = self.swaps.apply(table, found.swaps)
+        table = table.with_numbers(threat.movable, found.values, threat.is_integer)
+        given = self.table.data
+        if self.settings.threat is None:
+            if len(table.text(range(table.width))):
+                return table.data
+            dtype = float_dtype(
+                check_rows(self.table.take(self.rows[:1]).data, finite=False)
+            )
+            return table.numbers().astype(dtype, copy=False)
+        if table.is_frame:
+            return table.data
+        rows = table.data
+        if threat.is_integer.all() and given.dtype.kind in "biu":
+            whole = rows.astype(given.dtype)
+            rows = whole if (whole == rows).all() else rows
+        return type(given)(rows) if sparse.issparse(given) else rows
+
+    def _movable(self, limits: Budgets, n_rows: int) -> list[tuple[str, np.ndarray]]:
+        """Give each row its radius, as a column, if any numeric column can move."""
+        if not len(self.threat.movable):
+            return []
+        return [
+            (norm, np.zeros((n_rows, 1)) + np.c_[radius]) for norm, radius in limits
+        ]
+
+    def _variants(
+        self, block: Block, wanted: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, Batch]]:
+        """Yield the rows as they are, and then under each swap, while `wanted`.
+
+        The caller clears entries of that mask as it goes. Rows may repeat in a batch.
+        """
+        rows, clean = np.flatnonzero(wanted), block.batch
+        if not len(rows):
+            return
+        yield rows, np.full((len(rows), len(self.swaps.groups)), KEEP), clean.take(rows)
+        if not sum(self.swaps.sizes):
+            return
+        codes = self.swaps.codes(clean.table)
+        options = self._swap_options(clean, codes)
+        step = max(1, self._block_rows // len(rows))
+        for start in range(0, options.shape[1], step):
+            swaps = options[:, start : start + step]
+            is_made = swaps != KEEP
+            is_void = is_made & (
+                (swaps == codes[:, None]) | (codes[:, None] == MISSING)
+            )
+            is_open = wanted[:, None] & is_made.any(axis=2) & ~is_void.any(axis=2)
+            slots, rows = np.nonzero(is_open.T)
+            if len(rows):
+                table = self.swaps.apply(clean.table.take(rows), swaps[rows, slots])
+                yield rows, swaps[rows, slots], self.pipeline.read(table)
+
+    def _swap_options(self, batch: Batch, codes: np.ndarray) -> np.ndarray:
+        if (listed := self.swaps.listed) is not None:
+            return np.broadcast_to(listed, (len(codes), *listed.shape))
+        return self.swaps.propose(
+            self.pipeline.model.head,
+            batch.origin,
+            self.pipeline.swap_effects(),
+            torch.from_numpy(codes).to(self.device),
+            cross_entropy(self.pipeline.model, batch.predicted),
+            _N_PROPOSED_SWAPS,
+        ).numpy(force=True)
+
+    def _confirm(
+        self,
+        found: Breaks,
+        rows: np.ndarray,
+        swaps: np.ndarray,
+        batch: Batch,
+        u: torch.Tensor,
+        norm: str,
+        radius: np.ndarray,
+    ) -> None:
+        """Record the moves `u` on which the pipeline's own `predict` changes its mind."""
+        part = np.flatnonzero(u.any(dim=1).numpy(force=True))
+        if not len(part):
+            return
+        threat, batch = self.threat, batch.take(part)
+        moves = u[part].numpy(force=True).astype(np.float64)
+        values = threat.perturb(batch.X, moves, norm, radius[part])
+        values[values == batch.X] = np.nan
+        moved = batch.table.with_numbers(threat.movable, values, threat.is_integer)
+        is_won = (self.pipeline.read(moved).predicted != batch.predicted).cpu().numpy()
+        self._record(found, rows[part], is_won, values[is_won], swaps[part])
+
+    @staticmethod
+    def _record(
+        found: Breaks,
+        rows: np.ndarray,
+        is_won: np.ndarray,
+        values: Any,
+        swaps: np.ndarray,
+    ) -> None:
+        rows, first = np.unique(rows[is_won], return_index=True)
+        found.broken[rows], found.swaps[rows] = True, swaps[is_won][first]
+        found.values[rows] = values[first] if np.ndim(values) else values
+
+    def _attacking_labels(self) -> np.ndarray:
+        known = np.asarray(self.pipeline.labels)
         # unique_labels also refuses text against numbers.
-        labels = unique_labels(self.y, self.twin.labels).tolist()
-        known = set(np.asarray(self.twin.labels).tolist())
-        if unknown := [label for label in labels if label not in known]:
+        labels = unique_labels(self.y, known)
+        if unknown := labels[~np.isin(labels, known)].tolist():
             warnings.warn(
                 f"y has labels that the model never saw, such as {unknown[:5]}; their "
                 "rows count as wrong. Check that y is encoded as it was in training.",
                 UserWarning,
                 stacklevel=2,
             )
+        return labels[self.threat.attacking(labels)]
 
-    def _warn_if_flat(self, surface: LocalModel) -> None:
-        slope = surface.head.gradient(
-            [surface.origin[:32]],
+    def _warn_if_constant(self, answers: set[Any]) -> None:
+        y = self.y[self.rows]
+        if (
+            len(answers) == 1
+            and len(y) >= _MIN_ROWS_TO_CALL_CONSTANT
+            and (y != y[0]).any()
+        ):
+            warnings.warn(
+                f"The model predicts one class, {answers.pop()!r}, for every row, so its "
+                "robustness says nothing. Score it with metric='balanced_accuracy', and "
+                "train with class_weight='balanced', a smaller eps or more components.",
+                UserWarning,
+                stacklevel=2,
+            )
+
+    def _warn_if_flat(self, model: LocalModel) -> None:
+        if model.is_relu and not self.pipeline.unknown:
+            return
+        gradient = model.head.gradient(
+            [model.origin[:32]],
             lambda logits: logits - logits.mean(dim=1, keepdim=True),
         )
-        if (slope.abs() > 0).any(dim=1).float().mean() < 0.5:
+        if (gradient.abs() > 0).any(dim=1).float().mean() < 0.5:
             warnings.warn(
-                f"{self.twin.last} has no gradient at most rows, so attacks may miss and"
-                " the score may flatter. Remove steps such as rounding from its module.",
+                f"{self.pipeline.last} has no gradient at most rows, so attacks may miss "
+                "and the score may flatter. Remove steps such as rounding from its module.",
                 UserWarning,
                 stacklevel=2,
             )

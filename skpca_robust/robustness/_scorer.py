@@ -1,101 +1,79 @@
-"""Robust accuracy, as a scikit-learn scorer."""
+"""Accuracy under attack, as a scikit-learn scorer."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from sklearn import get_config
+from sklearn.utils.metadata_routing import UNCHANGED, MetadataRequest
 
-from .._evasion._foolbox import check_foolbox_attack
-from .._evasion._margin import MarginAttack
-from .._geometry._box import Norms, Radii, check_budgets, check_limits
+from .._evasion._registry import check_attack
 from .._geometry._device import check_device
+from .._threat._threat import Norms, Radii, Threat, as_list, budgets, threat_of
 from .._utils._columns import Bounds, PerFeature
-from .._utils._intervals import Interval, rate_interval
 from .._utils._params import RandomState, check_count, draw_seed
-from ._evaluation import Trial
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class RobustnessResult:
-    """What :meth:`RobustnessScorer.evaluate` found.
-
-    Attributes
-    ----------
-    accuracy : float
-        The share of rows that are classified correctly.
-    robust_accuracy : float
-        The share that stay so under attack.
-    interval : (float, float)
-        The exact 95% interval of `robust_accuracy` over samples of rows. It does
-        not allow for what the attack misses.
-    robust : ndarray of bool
-        Which of the scored rows are robust.
-    X_adv : ndarray of shape (n_scored, n_features)
-        For a broken row, a point within the threat that the estimator
-        misclassifies. Other rows are unchanged.
-    rows : ndarray of int
-        The positions in `X` of the scored rows: all, unless `max_samples` is set.
-
-    Examples
-    --------
-    >>> from sklearn.linear_model import LogisticRegression
-    >>> from skpca_robust import RobustnessScorer
-    >>> X, y = [[0.0], [0.45], [0.55], [1.0]], [0, 0, 1, 1]
-    >>> result = RobustnessScorer().evaluate(LogisticRegression().fit(X, y), X, y)
-    >>> result.robust
-    array([ True, False, False,  True])
-    """
-
-    accuracy: float
-    robust_accuracy: float
-    interval: Interval
-    robust: np.ndarray
-    X_adv: np.ndarray
-    rows: np.ndarray
-
-    def __repr__(self) -> str:
-        low, high = self.interval
-        return (
-            f"RobustnessResult(accuracy {self.accuracy:.1%}, robust accuracy "
-            f"{self.robust_accuracy:.1%}, 95% interval {low:.1%} to {high:.1%}, "
-            f"{len(self.rows)} rows)"
-        )
+from ._evaluation import Breaks, Evaluation, own_autograd_state
+from ._metrics import METRICS, Metric, check_weights, rows_by_label
+from ._result import RobustnessResult  # Saved results look for it in this module.
 
 
 @dataclass(eq=False)
 class RobustnessScorer:
-    """Score a fitted pipeline by its accuracy under a white-box attack.
+    """Score a fitted pipeline by how it does under a white-box attack.
 
-    The pipeline may hold any affine steps, and end in
-    :class:`RobustMLPClassifier`, scikit-learn's ``MLPClassifier``, a linear
-    classifier or a skorch classifier. The score is exact for a linear model.
-    Otherwise it is an upper bound: each adversarial row is confirmed by the
-    pipeline's own `predict`, but a stronger attack may find more.
+    The pipeline may end in one of this library's classifiers, scikit-learn's
+    ``MLPClassifier``, a linear classifier or a skorch classifier; a bare
+    ``torch.nn.Module`` can be scored too. Each adversarial row is confirmed by the
+    pipeline's own `predict`, but a stronger attack may find more, so the true score is
+    at most this one. With `certify` it is at least this one. The result of
+    :meth:`evaluate` says where it is exact.
 
     Parameters
     ----------
     norm : {"l1", "l2", "linf"} or tuple of those, default="linf"
-        The norm of the attack. With several, a row must survive them all.
+        Shorthand for ``Threat(norm=...)``.
     eps : float or tuple of float, default=0.1
-        The radius at the pipeline's input, one for each norm.
+        Shorthand for ``Threat(eps=...)``: the radius at the pipeline's input.
     bounds : (low, high), dict or None, default=(0, 1)
-        The valid range of the input. Each side is a number, one number a column,
-        or a mapping from column names; ``{column: (low, high)}`` works too.
+        Shorthand for ``Threat(bounds=...)``.
     feature_scale : float, array-like, dict or None, default=None
-        A perturbation is measured as ``delta / feature_scale``, and 0 freezes a
-        feature. Columns that a mapping leaves out have scale 1.
-    attack : "auto", "foolbox", MarginAttack or Foolbox attack, default="auto"
+        Shorthand for ``Threat(feature_scale=...)``.
+    threat : Threat or None, default=None
+        What the attacker may do, in place of the four arguments above.
+    metric : {"accuracy", "balanced_accuracy", "recall"}, default="accuracy"
+        What to compute, under attack.
+    pos_label : label or None, default=None
+        The class whose recall is meant. None is the threat's one attacking class, or
+        else 1 if the labels are 0 and 1, or -1 and 1.
+    certify : bool or int, default=False
+        Whether to count only the rows that are proved robust. A whole number sets
+        the effort, and True is 100. More effort only adds proved rows.
+    attack : str, MarginAttack, Foolbox attack or function, default="auto"
         "auto" is ``MarginAttack()``. "foolbox" is the protocol of Al-Najjar and
         Megyeri: PGD with 100 steps of ``2.5 * eps / 100`` and 10 restarts. In L1
-        that greatly overstates robustness.
+        that greatly overstates robustness. A function
+        ``(module, X, y, *, norm, eps) -> X_adv`` runs in place of ours, on tensors of
+        raw rows and class positions. It also gets `low`, `high` and `scale` if it
+        takes them. A point outside the threat is an error.
     max_samples : int or None, default=None
         Score at most this many rows, drawn at random.
     device : str, default="cpu"
-        Where to attack: "cpu" or "cuda".
+        Where to attack: "cpu" or "cuda". Proofs run on the CPU.
     random_state : int, RandomState or None, default=0
         Seeds the restarts and the choice of rows.
     verbose : int, default=0
         Whether to show a progress bar.
+
+    See Also
+    --------
+    Threat : What the attacker may do.
+    robustness_curve : The score at several radii.
+    robust_radius : The radius that each row withstands.
+    MarginAttack : The effort of the default attack.
+
+    References
+    ----------
+    .. [1] Carlini et al., "On evaluating adversarial robustness", 2019.
 
     Examples
     --------
@@ -105,7 +83,7 @@ class RobustnessScorer:
     >>> X, y = load_digits(return_X_y=True)
     >>> pipe = make_pipeline(PCAProjector(16), RidgeClassifier()).fit(X / 16, y)
     >>> RobustnessScorer(norm="l2", eps=0.5).evaluate(pipe, X / 16, y)
-    RobustnessResult(accuracy 9..., robust accuracy ..., 1797 rows)
+    RobustnessResult(accuracy 9..., robust accuracy ...% (exact), ..., 1797 rows)
     """
 
     norm: Norms = "linf"
@@ -113,73 +91,153 @@ class RobustnessScorer:
     _: KW_ONLY
     bounds: Bounds | None = (0, 1)
     feature_scale: PerFeature | None = None
+    threat: Threat | None = None
+    metric: str = "accuracy"
+    pos_label: Any = None
+    certify: bool | int = False
     attack: Any = "auto"
     max_samples: int | None = None
     device: str = "cpu"
     random_state: RandomState = 0
     verbose: int = 0
 
+    # As in scikit-learn's scorers, routed weights are an error until they are requested.
+    _weight_request = None
+
     def __post_init__(self) -> None:
         # A search would turn a later error into NaN scores, and pick the first model.
-        budgets = check_budgets(self.norm, self.eps)
-        check_limits(self.bounds, self.feature_scale)
+        threat = threat_of(self)
+        check_attack(self.attack, dict(budgets(threat.norm, threat.eps)))
+        if not (isinstance(self.metric, str) and self.metric in METRICS):
+            raise ValueError(f"metric must be one of {METRICS}, got {self.metric!r}.")
+        if self.pos_label is not None and self.metric != "recall":
+            raise ValueError(
+                f"pos_label means nothing to metric={self.metric!r}. Leave it out, or use "
+                "metric='recall'; Threat(classes=...) says who attacks."
+            )
+        if isinstance(self.certify, np.bool_):
+            self.certify = bool(self.certify)
+        if not isinstance(self.certify, bool):
+            check_count(self.certify, "certify")
         check_count(self.max_samples, "max_samples", optional=True)
         check_device(self.device)
         if not isinstance(self.random_state, np.random.RandomState | None):
             draw_seed(self.random_state)
-        if self.attack not in ("auto", "foolbox") and not isinstance(
-            self.attack, MarginAttack
-        ):
-            for norm, _ in budgets:
-                check_foolbox_attack(self.attack, norm)
 
-    def __call__(self, estimator: Any, X: Any, y: Any) -> float:
-        """Return the robust accuracy of `estimator` on `X` and `y`."""
-        trial, budgets = (
-            Trial(self, estimator, X, y),
-            check_budgets(self.norm, self.eps),
-        )
-        n_robust = 0
-        for block in trial.blocks():
-            broken, _ = trial.attack(block, block.correct, budgets)
-            n_robust += int((block.correct & ~broken).sum())
-        return n_robust / len(trial.rows)
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+    ) -> float:
+        """Return the metric under attack; with `certify`, over the proved rows."""
+        return self._run(estimator, X, y, sample_weight, keeps_rows=False).score
 
-    def evaluate(self, estimator: Any, X: Any, y: Any) -> RobustnessResult:
+    def evaluate(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+    ) -> RobustnessResult:
         """Attack `estimator`, and keep the details.
 
         Parameters
         ----------
-        estimator : fitted classifier, pipeline or search
-            The model under attack.
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        estimator : fitted classifier, pipeline or search, or torch.nn.Module
+            The model under attack. A module's classes are 0, 1 and so on.
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
             Rows, as the estimator's `predict` takes them.
         y : array-like of shape (n_samples,)
             Their true labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row.
 
         Returns
         -------
         RobustnessResult
             The scores, which rows are robust, and the adversarial rows.
         """
-        trial, budgets = (
-            Trial(self, estimator, X, y),
-            check_budgets(self.norm, self.eps),
-        )
-        n_rows = len(trial.rows)
-        correct, robust = np.empty((2, n_rows), dtype=bool)
-        X_adv = np.empty((n_rows, trial.data.shape[1]), trial.dtype)
-        for block in trial.blocks():
-            broken, X_adv[block.span] = trial.attack(block, block.correct, budgets)
-            correct[block.span], robust[block.span] = (
-                block.correct,
-                block.correct & ~broken,
+        return self._run(estimator, X, y, sample_weight, keeps_rows=True)
+
+    def set_score_request(self, *, sample_weight: Any = UNCHANGED) -> Self:
+        """Say whether routed row weights reach this scorer.
+
+        Parameters
+        ----------
+        sample_weight : bool, str or None
+            As for scikit-learn's scorers.
+
+        Returns
+        -------
+        RobustnessScorer
+            This scorer.
+        """
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError(
+                "This needs sklearn.set_config(enable_metadata_routing=True). Without "
+                "routing, a search passes its sample_weight on by itself."
             )
+        if sample_weight is not UNCHANGED:
+            self._weight_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return what this scorer asks of scikit-learn's metadata routing.
+
+        Returns
+        -------
+        MetadataRequest
+            The request for `sample_weight`.
+        """
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=self._weight_request)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        # A search asks each of several scorers this, and has no public way to.
+        return True
+
+    def _metric(self, y: np.ndarray, weights: np.ndarray) -> Metric:
+        """Return the metric on rows with these labels."""
+        pos_label, attacking = self.pos_label, as_list(threat_of(self).classes)
+        if pos_label is None and len(attacking) == 1:
+            pos_label = attacking[0]
+        return Metric.of(self.metric, y, weights, pos_label)
+
+    @own_autograd_state()
+    def _run(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any, keeps_rows: bool
+    ) -> RobustnessResult:
+        evaluation = Evaluation(self, threat_of(self), estimator, X, y)
+        rows, limits = evaluation.rows, evaluation.budgets
+        y = evaluation.y[rows]
+        weights = check_weights(sample_weight, len(evaluation.y), rows)
+        metric, accuracy = self._metric(y, weights), Metric.of("accuracy", y, weights)
+
+        correct, robust, counted = np.empty((3, len(rows)), dtype=bool)
+        breaks: Breaks | None = evaluation.no_breaks(len(rows)) if keeps_rows else None
+        for block in evaluation.blocks():
+            found = evaluation.attack(block, block.attacks, limits)
+            passes = block.correct & ~found.broken
+            if self.certify:
+                proved = evaluation.prove(block, passes & block.attacks, limits, found)
+                passes &= proved | ~block.attacks
+            correct[block.span], counted[block.span] = block.correct, passes
+            robust[block.span] = block.correct & ~found.broken
+            if breaks is not None:
+                breaks.update(block.span, found)
+
+        by_label = rows_by_label(y, weights)
         return RobustnessResult(
-            accuracy=float(correct.mean()),
-            robust_accuracy=float(robust.mean()),
-            interval=rate_interval(int(robust.sum()), n_rows),
+            accuracy=accuracy(correct),
+            robust_accuracy=accuracy(robust),
+            interval=(metric.interval(counted)[0], metric.interval(robust)[1]),
             robust=robust,
-            X_adv=X_adv,
-            rows=trial.rows,
+            X_adv=None if breaks is None else evaluation.adversarial_rows(breaks),
+            rows=rows,
+            score=metric(counted),
+            per_class={
+                k: Metric([part], weights)(counted) for k, part in by_label.items()
+            },
+            certified=counted if self.certify else None,
+            certified_accuracy=accuracy(counted) if self.certify else None,
+            metric=self.metric,
+            attacked_score=metric(robust),
+            exact=bool(
+                (counted == robust).all() if self.certify else evaluation.is_exact
+            ),
         )

@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_array_equal
-from oracles import assert_within
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
-from spies import Spy
 
 from skpca_robust import PCAProjector, Pipeline, RobustMLPClassifier, RobustnessScorer
+from tests.oracles import assert_within
+from tests.spies import Spy
 
 # Corners of a cube, far enough apart to tell which row a perturbed one came from.
 X = np.array([[a, b, c] for a in (0, 0.9) for b in (0.05, 1) for c in (0.2, 0.8)] * 4)
@@ -135,8 +135,9 @@ def test_stock_pipeline_is_caught_with_the_fix():
 
 
 def test_scorer_warns_of_training_in_another_space():
-    stock = sklearn.pipeline.Pipeline(pipeline(bounds=None).steps).fit(X, Y)
-    ours = pipeline().fit(X, Y)
+    with pytest.warns(UserWarning, match="from skpca_robust import Pipeline"):
+        stock = sklearn.pipeline.Pipeline(pipeline(bounds=None).steps).fit(X, Y)
+    ours = pipeline(learning_rate=0.3, max_epochs=10).fit(X, Y)
     with pytest.warns(UserWarning, match="another space"):
         RobustnessScorer()(stock, X, Y)
     with pytest.warns(UserWarning, match="another space"):

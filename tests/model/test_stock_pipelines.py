@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_array_equal
-from oracles import assert_within, best_gain
 from sklearn import preprocessing as scalers
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA, IncrementalPCA, TruncatedSVD
@@ -39,6 +38,7 @@ from skpca_robust import (
     RobustMLPClassifier,
     RobustnessScorer,
 )
+from tests.oracles import assert_within, best_gain
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -55,6 +55,8 @@ STEPS = [
     scalers.MinMaxScaler(),
     scalers.MaxAbsScaler(),
     scalers.RobustScaler(),
+    scalers.MinMaxScaler(clip=True),
+    scalers.FunctionTransformer(np.log1p),
     SimpleImputer(),
     SelectKBest(k=3),
     VarianceThreshold(),
@@ -263,9 +265,7 @@ def test_wrappers_are_seen_through():
     "steps",
     [
         [scalers.Normalizer(), LogisticRegression()],
-        [scalers.MinMaxScaler(clip=True), LogisticRegression()],
         [scalers.FunctionTransformer(np.abs), LogisticRegression()],
-        [scalers.FunctionTransformer(np.log1p), LogisticRegression()],
         [scalers.PolynomialFeatures(), LogisticRegression()],
         [scalers.OneHotEncoder(), LogisticRegression()],
         [RandomForestClassifier(3)],

@@ -1,0 +1,134 @@
+"""Frank-Wolfe steps among the ball's extreme points, for each target class."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._model._heads import Objective
+from ._best import Best
+
+
+class _Pacing(NamedTuple):
+    """When to give up on a target class, by the share of its gap that has been closed.
+
+    These are fixed thresholds, never rankings of rows, so that more steps or
+    restarts can only add to the rows that are broken.
+    """
+
+    by_step: Mapping[int, float]
+    by_restart: Sequence[float]
+    ascents_per_restart: int
+
+
+# Early progress predicts the outcome well on a dense ReLU network with hundreds of
+# columns. It does not with fewer, or where units saturate or pool.
+_MANY_COLUMNS = 256
+_BRISK = _Pacing(
+    {1: 0.35, 2: 0.55, 3: 0.65, 4: 0.75, 7: 0.88, 10: 0.95, 15: 0.98},
+    (0.75, 0.85, 0.93),
+    1,
+)
+_PATIENT = _Pacing({2: 0.1, 4: 0.4, 7: 0.65, 10: 0.8, 15: 0.9}, (0.2, 0.4, 0.6, 0.8), 4)
+
+# In L1 above all, the best attack often switches on units that have no gradient at
+# the clean row. Two things find them: blurred activations, which sharpen step by
+# step, and (on restarts) gradients taken this many times further out.
+_BLUR = (1.0, 0.6, 0.3, 0.3, 0.15, 0.15, 0.07)
+_OVERSHOOT = {1: 3.0, 2: 2.0, 3: 1.5}
+
+
+def search_extremes(
+    best: Best, steps: int, restarts: int, n_targets: int, seed: int
+) -> None:
+    """Raise each target's logit above the label's, and drop those that lag."""
+    origin = best.model.origin
+    is_brisk = best.model.is_relu and best.u.shape[1] >= _MANY_COLUMNS
+    pacing = _BRISK if is_brisk else _PATIENT
+    search = _Search(best, n_targets, pacing.by_step)
+    # Screening first lets the few long ascents share batches.
+    search.ascend_all(0, 1, _BLUR, {})
+    search.ascend_all(pacing.by_step.get(1, 0), steps, _BLUR, {})
+    generator = torch.Generator().manual_seed(seed)
+    for restart in range(restarts * pacing.ascents_per_restart):
+        # One random direction serves all rows, so no row depends on the others.
+        push = torch.randn(1, origin.shape[1], generator=generator, dtype=torch.float32)
+        search.ascend_all(
+            pacing.by_restart[min(restart, len(pacing.by_restart) - 1)],
+            steps,
+            _BLUR if restart % 2 else (),
+            _OVERSHOOT if restart % 4 < 2 else {},
+            push.to(origin) if restart else None,
+        )
+
+
+class _Search:
+    """The state that all ascents on a batch of rows share."""
+
+    def __init__(self, best: Best, n_targets: int, pace: Mapping[int, float]) -> None:
+        self.best, self.pace, self.labels = best, pace, best.labels
+        logits = best.clean[-1]
+        others = logits.scatter(1, self.labels[:, None], -torch.inf)
+        self.targets = others.topk(min(n_targets, logits.shape[1] - 1)).indices
+        self.progress = torch.zeros_like(self.targets, dtype=logits.dtype)
+
+    def ascend_all(self, bar: float, *style: Any) -> None:
+        """Ascend from each row toward each target class whose progress reaches `bar`."""
+        for pairs in (self.progress >= bar).T.nonzero().split(len(self.labels)):
+            ranks, rows = pairs[self.best.is_open[pairs[:, 1]]].T
+            if len(rows):
+                self._ascend(rows, ranks, *style)
+
+    def _ascend(
+        self,
+        rows: Tensor,
+        ranks: Tensor,
+        steps: int,
+        blur: Sequence[float],
+        overshoot: Mapping[int, float],
+        push: Tensor | None = None,
+    ) -> None:
+        model, ball = self.best.model[rows], self.best.ball[rows]
+        head, u = model.head, None
+        trace = [values.index_select(0, rows) for values in self.best.clean]
+        contrast = torch.zeros_like(trace[-1]).scatter_(
+            1, self.labels[rows, None], -1.0
+        )
+        contrast.scatter_(1, self.targets[rows, ranks, None], 1.0)
+        gap = -(trace[-1] * contrast).sum(dim=1).clamp_max(-1e-30)
+        progress = torch.zeros_like(gap)
+        if push is not None:
+            u = ball.linear_maximiser(model.to_input(push).expand_as(ball.low))
+            trace = [model.features(u)]
+
+        for step in range(steps):
+            if step in overshoot:
+                trace = [model.origin.lerp(trace[0], overshoot[step])]
+            gradient = head.gradient(
+                trace, _constant(contrast), blur[step] if step < len(blur) else 0
+            )
+            gradient = gradient / gradient.abs().amax(dim=1, keepdim=True).clamp_min(
+                1e-37
+            )
+            corner = ball.linear_maximiser(model.to_input(gradient, u))
+            u = corner if u is None or step < 2 else u.lerp_(corner, 3 / (step + 2))
+            trace = head.trace(model.features(u))
+
+            self.best.offer(rows, u, trace[-1])
+            progress = progress.maximum(1 + (trace[-1] * contrast).sum(dim=1) / gap)
+            self.progress[rows, ranks] = self.progress[rows, ranks].maximum(progress)
+            pace = self.pace.get(step + 1 - (push is not None), 0)
+            keep = (self.best.is_open[rows] & (progress >= pace)).nonzero()[:, 0]
+            if not len(keep) or step + 1 == steps:
+                break
+            if len(keep) < len(rows):
+                model, ball = model[keep], ball[keep]
+                rows, ranks, contrast, gap, progress, u, *trace = (
+                    values.index_select(0, keep)
+                    for values in (rows, ranks, contrast, gap, progress, u, *trace)
+                )
+
+
+def _constant(gradient: Tensor) -> Objective:
+    return lambda logits: gradient

@@ -1,0 +1,89 @@
+"""The steps before a classifier, as training and scoring both see them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from torch import Tensor
+
+from .._geometry._ball import Ball
+from .._steps._affine import compose, is_diagonal
+from .._steps._flatten import Step
+from .._steps._trace import trace
+from .._threat._resolved import ROUNDING, ResolvedThreat
+from .._utils._table import Table
+from ._curves import LocalCurves
+from ._swaps import Swaps
+
+_N_TRACED_ROWS = 32
+
+
+class Preprocessing:
+    """Fitted steps under a threat, checked against every row of `table`.
+
+    `factors` take `u`, or the change of the curves if there are any, to the change
+    in the features. `radius` is the largest that will be used.
+    """
+
+    def __init__(
+        self, steps: Sequence[Step], threat: ResolvedThreat, table: Table, radius: float
+    ) -> None:
+        self.steps, self.threat = steps, threat
+        sample = table.take(np.arange(min(len(table), _N_TRACED_ROWS)))
+        self.traced = trace(steps, sample, threat.movable, threat.groups)
+        self.factors = self.traced.factors
+        if self.traced.curves is None:
+            scale = sparse.diags_array(threat.scale, format="csr")
+            self.factors = compose([scale], self.factors)
+        if is_diagonal(first := self.factors[0]) and (first.diagonal() == 1).all():
+            self.factors = self.factors[1:]
+        self.swaps = Swaps(steps, self.traced, threat, table)
+
+        # By movable column: a number that an imputer takes for missing, and the imputer.
+        self._gaps = {
+            index: self.traced.gaps[position]
+            for index, position in enumerate(threat.movable.tolist())
+            if position in self.traced.gaps
+        }
+        self.has_gaps = False
+        for rows, block in table.blocks() if len(threat.movable) else ():
+            X = self.numbers(block)
+            threat.check_inside(X, rows)
+            self._check_gaps_are_out_of_reach(X, radius)
+            self.has_gaps |= bool(np.isnan(X.sum()))
+        threat.warn_if_stuck(radius)
+
+    @property
+    def marks_gaps_by_number(self) -> bool:
+        """Whether `numbers` differs from the movable columns as they stand."""
+        return bool(self._gaps)
+
+    def numbers(self, table: Table) -> np.ndarray:
+        """Return the movable columns in float64, with NaN for each gap."""
+        X = table.numbers(self.threat.movable)
+        for index, (gap, _) in self._gaps.items():
+            X[X[:, index] == gap, index] = np.nan
+        return X
+
+    def curves(self, X: Tensor, ball: Ball) -> LocalCurves | None:
+        """Return the increasing steps around these movable values, if there are any."""
+        if self.traced.curves is None:
+            return None
+        return LocalCurves.around(self.traced.curves, self.threat, X, ball)
+
+    def _check_gaps_are_out_of_reach(self, X: np.ndarray, radius: float) -> None:
+        threat = self.threat
+        for index, (gap, imputer) in self._gaps.items():
+            if (
+                isinstance(gap, str)
+                or not threat.low[index] <= gap <= threat.high[index]
+            ):
+                continue
+            move = gap - X[:, index]
+            reach = radius * threat.scale[index] * (1 + ROUNDING)
+            if ((np.abs(move) <= reach) & (move * threat.direction[index] >= 0)).any():
+                raise ValueError(
+                    f"{imputer} takes {gap!r} for missing, and the threat can move column "
+                    f"{threat.label(index)!r} to that value, where the model jumps. Mark "
+                    "gaps with NaN, or set bounds that leave that value out."
+                )

@@ -1,0 +1,96 @@
+"""Accuracy, balanced accuracy and recall of a mask of rows, with their intervals."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.stats import beta
+
+from .._utils._intervals import Interval
+
+METRICS = ("accuracy", "balanced_accuracy", "recall")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """The mean, over `groups` of rows, of the weighted share that passes."""
+
+    groups: list[np.ndarray]
+    weights: np.ndarray
+
+    @classmethod
+    def of(
+        cls, name: str, y: np.ndarray, weights: np.ndarray, pos_label: Any = None
+    ) -> "Metric":
+        """Return the metric that scikit-learn calls `name`."""
+        if name == "accuracy":
+            return cls([np.arange(len(y))], weights)
+        by_label = rows_by_label(y, weights)
+        if name == "balanced_accuracy":
+            return cls(list(by_label.values()), weights)
+        if pos_label is None and not any(set(by_label) <= s for s in ({0, 1}, {-1, 1})):
+            raise ValueError(
+                f"metric='recall' needs pos_label. Set it to one of {[*by_label][:10]}."
+            )
+        pos_label = 1 if pos_label is None else pos_label
+        if pos_label not in by_label:
+            raise ValueError(
+                f"No scored row has pos_label={pos_label!r}, so recall is undefined. The "
+                f"labels are {[*by_label][:10]}: use one of those, or stratify the rows."
+            )
+        return cls([by_label[pos_label]], weights)
+
+    def __call__(self, passes: np.ndarray) -> float:
+        return float(np.mean(self._shares(passes)))
+
+    def interval(self, passes: np.ndarray) -> Interval:
+        """Return a 95% interval over samples of rows.
+
+        Each group has Clopper and Pearson's, at Kish's effective size. They are joined
+        by Zou and Donner's rule: the distances to their ends add in squares.
+        """
+        share = self._shares(passes)
+        weights = [
+            self.weights[rows] / self.weights[rows].max() for rows in self.groups
+        ]
+        size = np.array([w.sum() ** 2 / (w @ w) for w in weights])
+        hits, misses = share * size, (1 - share) * size
+        low = np.nan_to_num(beta.ppf(0.025, hits, misses + 1), nan=0)
+        high = np.nan_to_num(beta.ppf(0.975, hits + 1, misses), nan=1)
+        below, above = (np.linalg.norm(end - share) / len(share) for end in (low, high))
+        return max(float(share.mean() - below), 0.0), min(
+            float(share.mean() + above), 1.0
+        )
+
+    def _shares(self, passes: np.ndarray) -> np.ndarray:
+        return np.array(
+            [
+                np.average(passes[rows], weights=self.weights[rows])
+                for rows in self.groups
+            ]
+        )
+
+
+def rows_by_label(y: np.ndarray, weights: np.ndarray) -> dict[Any, np.ndarray]:
+    """Return the positions of each label's rows, for labels that have any weight."""
+    labels, inverse, counts = np.unique(y, return_inverse=True, return_counts=True)
+    groups = np.split(np.argsort(inverse, kind="stable"), counts.cumsum()[:-1])
+    pairs = zip(labels.tolist(), groups, strict=True)
+    return {label: rows for label, rows in pairs if weights[rows].any()}
+
+
+def check_weights(sample_weight: Any, n_rows: int, scored: np.ndarray) -> np.ndarray:
+    """Return the weights of the scored rows."""
+    if sample_weight is None:
+        return np.ones(len(scored))
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but X has {n_rows} rows. Give one "
+            "weight for each."
+        )
+    if not (
+        np.isfinite(weights).all() and weights.min() >= 0 and weights[scored].any()
+    ):
+        raise ValueError("sample_weight must be finite, not negative, and not all 0.")
+    return weights[scored]

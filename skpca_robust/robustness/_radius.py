@@ -1,0 +1,204 @@
+"""How far each row is from a wrong answer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._evasion._registry import is_default
+from .._threat._threat import ORDERS, Threat, threat_of
+from ._evaluation import Block, Breaks, Evaluation, own_autograd_state
+from ._scorer import RobustnessScorer
+
+# Bisection stops at this share of the radius, or after so many steps.
+_LINEAR_PRECISION = 1e-6
+_ATTACK_PRECISION = 2e-3
+_PROOF_PRECISION = 2e-2
+_MAX_STEPS = 40
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RadiusResult:
+    """What :func:`robust_radius` found.
+
+    Attributes
+    ----------
+    radius : ndarray of shape (n_scored,)
+        The least `eps` found to break each row: the true one is at most this. It is
+        0 for a row that is wrong as it stands or after a swap alone, and inf for one
+        that withstood the threat's `eps` or whose class does not attack.
+    certified_radius : ndarray of shape (n_scored,) or None
+        With `certify`, the largest `eps` at which each row was proved, up to the
+        threat's own; 0 where nothing was.
+    X_adv : table of shape (n_scored, n_features)
+        Like `X`, with each broken row moved by its `radius`.
+    rows : ndarray of int
+        The positions in `X` of the scored rows: all, unless `max_samples` is set.
+
+    See Also
+    --------
+    robust_radius : Makes these results.
+
+    References
+    ----------
+    .. [1] Szegedy et al., "Intriguing properties of neural networks", ICLR 2014.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skpca_robust import Threat, robust_radius
+    >>> X, y = [[0.0], [0.3], [0.7], [1.0]], [0, 0, 1, 1]
+    >>> robust_radius(LogisticRegression().fit(X, y), X, y, threat=Threat(eps=1))
+    RadiusResult(4 of 4 rows broken, median radius at most 0.35)
+    """
+
+    radius: np.ndarray
+    certified_radius: np.ndarray | None
+    X_adv: Any
+    rows: np.ndarray
+
+    def __repr__(self) -> str:
+        median = f"at most {np.median(self.radius):.3g}"
+        if self.certified_radius is not None:
+            median = f"at least {np.median(self.certified_radius):.3g}, {median}"
+        return (
+            f"RadiusResult({np.isfinite(self.radius).sum()} of {len(self.rows)} rows "
+            f"broken, median radius {median})"
+        )
+
+
+@own_autograd_state()
+def robust_radius(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    threat: Threat,
+    certify: bool | int = False,
+    **scorer_params: Any,
+) -> RadiusResult:
+    """Find how large a threat each row withstands, by bisection on `eps`.
+
+    The search stops within 0.2% of the radius for the attack and 2% for the proof,
+    and within a millionth for a linear model. It costs about ten scorings.
+
+    Parameters
+    ----------
+    estimator : fitted classifier, pipeline or search, or torch.nn.Module
+        The model under attack.
+    X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+        Rows, as the estimator's `predict` takes them.
+    y : array-like of shape (n_samples,)
+        Their true labels.
+    threat : Threat
+        What the attacker may do, in one norm. Its `eps` is the largest radius tried.
+    certify : bool or int, default=False
+        Whether to prove a radius too, or at what effort.
+    **scorer_params : dict
+        `max_samples`, `device`, `random_state`, `verbose`, or a :class:`MarginAttack`
+        as `attack`, as in :class:`RobustnessScorer`.
+
+    Returns
+    -------
+    RadiusResult
+        Both radii for each row, and the nearest adversarial rows found.
+
+    See Also
+    --------
+    robustness_curve : The score at several radii.
+
+    References
+    ----------
+    .. [1] Szegedy et al., "Intriguing properties of neural networks", ICLR 2014.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skpca_robust import Threat, robust_radius
+    >>> X, y = [[0.0], [0.3], [0.7], [1.0]], [0, 0, 1, 1]
+    >>> model = LogisticRegression().fit(X, y)
+    >>> robust_radius(model, X, y, threat=Threat(eps=0.4)).radius.round(2)
+    array([inf, 0.2, 0.2, inf])
+    """
+    if not isinstance(threat, Threat):
+        raise TypeError(f"threat must be a Threat, got {threat!r}.")
+    scorer = RobustnessScorer(threat=threat, certify=certify, **scorer_params)
+    if np.size(threat.eps) > 1:
+        raise ValueError("A radius is in one norm. Call robust_radius once for each.")
+    if not is_default(scorer.attack):
+        raise ValueError(
+            "robust_radius gives each row its own eps, which only attack='auto' or a "
+            "MarginAttack can take. For another attack, use robustness_curve."
+        )
+    evaluation = Evaluation(scorer, threat_of(scorer), estimator, X, y)
+    radius, certified = np.empty((2, len(evaluation.rows)))
+    breaks = evaluation.no_breaks(len(evaluation.rows))
+    for block in evaluation.blocks():
+        bisection = _Bisection(evaluation, block)
+        bisection.attack()
+        if certify:
+            certified[block.span] = bisection.prove()
+        radius[block.span] = bisection.radius
+        breaks.update(block.span, bisection.nearest)
+    X_adv = evaluation.adversarial_rows(breaks)
+    return RadiusResult(radius, certified if certify else None, X_adv, evaluation.rows)
+
+
+class _Bisection:
+    """The nearest break of each row of a block, and the search for nearer ones."""
+
+    def __init__(self, evaluation: Evaluation, block: Block) -> None:
+        self.evaluation, self.block = evaluation, block
+        ((self.norm, self.eps),) = evaluation.budgets
+        self.radius = np.where(block.correct, np.inf, 0)
+        self.nearest = evaluation.no_breaks(len(self.radius))
+        self.is_linear = evaluation.pipeline.model.is_linear
+
+    def attack(self) -> None:
+        """Try swaps alone, then the whole radius, then ever nearer."""
+        precision = _LINEAR_PRECISION if self.is_linear else _ATTACK_PRECISION
+        withstood = np.zeros_like(self.radius)
+        for trial in (0, self.eps):
+            self._try(self.block.attacks & (self.radius > 0), withstood + trial)
+        for _ in range(_MAX_STEPS):
+            is_open = withstood < self.radius * (1 - precision)
+            if not (is_open := is_open & np.isfinite(self.radius)).any():
+                break
+            trial = np.where(is_open, (withstood + self.radius) / 2, 0)
+            withstood = np.where(is_open & ~self._try(is_open, trial), trial, withstood)
+
+    def prove(self) -> np.ndarray:
+        """Return the largest radius at which each row is proved."""
+        precision = _LINEAR_PRECISION if self.is_linear else _PROOF_PRECISION
+        is_open = self.block.attacks & (self.radius > 0)
+        proved = np.where(self.block.correct & ~self.block.attacks, self.eps, 0.0)
+        failed = np.minimum(self.radius, self.eps)
+        # Proofs often reach as far as the attack allows, so try that first.
+        trial = np.minimum(self.radius * (1 - precision / 2), self.eps)
+        for _ in range(_MAX_STEPS):
+            if not is_open.any():
+                break
+            found = self.evaluation.no_breaks(len(trial))
+            holds = self.evaluation.prove(
+                self.block, is_open, [(self.norm, trial)], found
+            )
+            self._keep(found)
+            proved = np.where(holds, trial, proved)
+            failed = np.minimum(np.where(is_open & ~holds, trial, failed), self.radius)
+            is_open &= (proved < failed * (1 - precision)) & (failed > 1e-6 * self.eps)
+            trial = (proved + failed) / 2
+        return proved
+
+    def _try(self, targets: np.ndarray, radius: np.ndarray) -> np.ndarray:
+        found = self.evaluation.attack(self.block, targets, [(self.norm, radius)])
+        self._keep(found)
+        return found.broken
+
+    def _keep(self, found: Breaks) -> None:
+        moves = (found.values - self.block.batch.X) / self.evaluation.threat.scale
+        # One more column, since there may be none.
+        moves = np.c_[np.nan_to_num(moves), np.zeros(len(moves))]
+        length = np.minimum(np.linalg.norm(moves, ORDERS[self.norm], axis=1), self.eps)
+        nearer = found.broken & (length < self.radius)
+        self.radius[nearer] = length[nearer]
+        self.nearest.update(nearer, found, nearer)
