@@ -38,8 +38,8 @@ __version__ = "0.1.0"
 # Each name is loaded on first use, so that DPPCA does not wait for torch.
 _MODULES = {
     "CTGANSynthesizer": "_synthesis._ctgan",
-    "DPMLPClassifier": "network._private",
     "ChangedColumnsDisplay": "plot._changed_columns",
+    "DPMLPClassifier": "network._private",
     "DPPCA": "projection._private",
     "InformedReconstructionAttack": "privacy._informed",
     "MarginAttack": "_evasion._margin",
@@ -61,10 +61,9 @@ _MODULES = {
     "Threat": "_threat._threat",
     "make_pipeline": "network._pipeline",
     "privacy_report": "privacy._report",
-    "robustness_curve": "robustness._curve",
-    "set_privacy_budget": "privacy._budget",
     "robust_radius": "robustness._radius",
     "robustness_curve": "robustness._curve",
+    "set_privacy_budget": "privacy._budget",
     "to_torch": "robustness._export",
 }
 __all__ = list(_MODULES)
