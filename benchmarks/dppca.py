@@ -1,12 +1,15 @@
 """Utility and speed of DPPCA, beside exact PCA and diffprivlib's.
 
-It needs the diffprivlib extra.
+It needs the diffprivlib extra, and tables/credit.csv under SKPCA_ROBUST_DATA.
 """
 
 import multiprocessing
+import os
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from diffprivlib.mechanisms import Bingham
 from diffprivlib.models import PCA
 
@@ -54,6 +57,41 @@ def measure(name, X, m, data_norm):
     }
 
 
+def compare(name, X, target, m, epsilon, settings):
+    """Measure how much of `target`, which is X restated, the outputs account for."""
+    gram = target.T.astype(float) @ target
+    best = np.linalg.eigvalsh(gram)[-m:].sum()
+    unit = X.std(axis=0) if target is not X else 1
+    for label, params in settings.items():
+        kept = []
+        for seed in range(5):
+            pca = DPPCA(m, epsilon=epsilon, delta=1e-5, random_state=seed, **params)
+            basis, _ = np.linalg.qr((pca.fit(X).components_ * unit / pca.scale_).T)
+            kept.append(100 * np.trace(basis.T @ gram @ basis) / best)
+        yield {
+            "data": f"{name}, m={m}, epsilon {epsilon}",
+            "settings": label,
+            "variance, % of exact": f"{np.mean(kept):.1f} ({min(kept):.1f})",
+        }
+
+
+def measure_options(mnist):
+    path = Path(os.environ["SKPCA_ROBUST_DATA"], "tables", "credit.csv")
+    X = pd.read_csv(path).select_dtypes("number").dropna().to_numpy(float)
+    # A benchmark's licence: real bounds never come from the data.
+    wide = {"bounds": (0, 100 * X.std(axis=0))}
+    settings = {
+        "center, bounds 100 deviations wide": {"center": True} | wide,
+        "standardize, the same bounds": {"standardize": True} | wide,
+        "standardize, bounds (0, 1e6)": {"standardize": True, "bounds": (0, 1e6)},
+    }
+    yield from compare(
+        "credit", X, (X - X.mean(axis=0)) / X.std(axis=0), 3, 1, settings
+    )
+    settings = {"default": {}, 'data_norm="auto"': {"data_norm": "auto"}}
+    yield from compare("MNIST", mnist, mnist, 16, 0.1, settings)
+
+
 def check_bingham_sampler():
     """Compare its draws with the density that it aims at, exp(epsilon u'Au / 4)."""
     mechanism = Bingham(epsilon=1, random_state=0)
@@ -67,6 +105,7 @@ def check_bingham_sampler():
 
 if __name__ == "__main__":
     check_bingham_sampler()
+    report("dppca-options", list(measure_options(fetch_mnist()[0])))
     report(
         "dppca",
         [
