@@ -1,16 +1,27 @@
-"""Prove that no point of a ball changes a row's class."""
+"""Prove that no point of a ball changes a row's class: see docs/certificates.rst."""
 
+from functools import reduce
+from threading import Lock
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from .._geometry._ball import Ball
 from .._model._relaxed import ReluModel
+from ._branching import prove
 from ._linear import LinearBounds
+from ._program import Array, Program
+from ._quadratic import QuadraticBound
+from ._vertices import VertexBound
 
-DEFAULT_EFFORT = 100
+DEFAULT_EFFORT = 300
 _BLOCK_VALUES = 2**21
+# NumPy and SciPy each bring a pool of threads, and on small matrices the two fight.
+# The limit is the whole process's, so callers take turns, or one could fail to lift it.
+_THREAD_LIMIT = Lock()
 
 
 class Verdicts(NamedTuple):
@@ -20,21 +31,89 @@ class Verdicts(NamedTuple):
     counterexamples: Tensor
 
 
-def certify(model: ReluModel, ball: Ball, labels: Tensor, effort: int) -> Verdicts:
-    """Prove or break each row, within `effort`."""
-    return Verdicts(certify_linear(model, ball, labels), torch.zeros_like(ball.low))
-
-
+@torch.no_grad()
 def certify_linear(model: ReluModel, ball: Ball, labels: Tensor) -> Tensor:
     """Return the rows that plain linear bounds prove."""
-    widths = [model.origin.shape[1], *(len(bias) for _, bias in model.layers)]
-    per_row = 2 * max(widths[1:] or widths) * max(*widths, ball.low.shape[1])
-    eye = torch.eye(widths[-1], dtype=torch.float64)
+    first = reduce(torch.matmul, model.factors)
+    widths = [first.shape[1], *(len(bias) for _, bias in model.layers)]
+    block = max(1, _BLOCK_VALUES // (2 * max(widths) * max(*widths, len(first))))
     proved = torch.zeros(len(labels), dtype=torch.bool)
-    for rows in torch.arange(len(labels)).split(max(1, _BLOCK_VALUES // per_row)):
-        if len(rows):
-            truth = eye[labels[rows]]
-            bounds = LinearBounds(model[rows], ball[rows])
-            margins = bounds.upper_bound(eye - truth[:, None])
-            proved[rows] = ((margins < 0) | (truth > 0)).all(dim=1)
+    for start in range(0, len(labels), block):
+        rows = torch.arange(start, min(start + block, len(labels)))
+        margins = LinearBounds(model[rows], ball[rows], first).margins(labels[rows])
+        proved[rows] = (margins < 0).all(dim=1)
     return proved
+
+
+@torch.no_grad()
+def certify(model: ReluModel, ball: Ball, labels: Tensor, effort: int) -> Verdicts:
+    """Prove or break each row, in `effort` steps of tuning for each other class.
+
+    A counterexample breaks the model without its errors: confirm it on the real one.
+    """
+    first = reduce(torch.matmul, model.factors)
+    proved = certify_linear(model, ball, labels)
+    counterexamples = torch.zeros_like(ball.low)
+    with _THREAD_LIMIT, threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+        for row in (~proved).nonzero():
+            search = _RowSearch(model[row], ball[row], first, int(labels[row]))
+            proved[row] = search.run(effort)
+            counterexamples[row] = search.counterexample
+    return Verdicts(proved, counterexamples)
+
+
+class _RowSearch:
+    """The search for a proof of one row, which may meet a counterexample instead."""
+
+    def __init__(self, model: ReluModel, ball: Ball, first: Tensor, label: int) -> None:
+        self.model, self.ball, self.first, self.label = model, ball, first, label
+        self.counterexample = torch.zeros_like(ball.low)
+
+    def run(self, effort: int) -> bool:
+        model, ball, label = self.model, self.ball, self.label
+        logits = self._logits(self.counterexample)
+        if logits.argmax() != label or not (ball.high > ball.low).any():
+            return False
+        bounds = LinearBounds(model, ball, self.first)
+        margins = bounds.margins(torch.tensor([label]))[0]
+        if not all(error.isfinite().all() for error in bounds.errors):
+            return False
+        # The likeliest class goes first: once one is left open, the rest are moot.
+        order = logits.argsort(descending=True, stable=True)
+        targets = order[~(margins[order] < 0)].tolist()
+        if not model.layers:
+            gain = torch.ones_like(ball.low) if model.gain is None else model.gain
+            for target in targets:
+                gradient = gain * (self.first[:, target] - self.first[:, label])
+                if self._breaks(ball.linear_maximiser(gradient)):
+                    break
+            return False
+
+        program = Program(bounds)
+        is_shallow_l1 = ball.order == 1 and len(model.layers) == 1
+        bound = VertexBound if is_shallow_l1 else QuadraticBound
+
+        def breaks(x: Array) -> bool:
+            return self._breaks(torch.from_numpy(program.perturbation(x))[None])
+
+        return all(
+            prove(bound(program.problem(label, target)), effort, breaks)
+            for target in targets
+        )
+
+    def _logits(self, u: Tensor) -> Tensor:
+        model = self.model
+        values = (
+            model.origin + (u if model.gain is None else u * model.gain) @ self.first
+        )
+        for weight, bias in model.layers:
+            values = values.relu() @ weight + bias
+        return values[0]
+
+    def _breaks(self, u: Tensor) -> bool:
+        u = self.ball.shrink(u.clamp(self.ball.low, self.ball.high))
+        logits = self._logits(u)
+        is_broken = bool(logits.max() > logits[self.label])
+        if is_broken:
+            self.counterexample = u
+        return is_broken

@@ -1,5 +1,6 @@
 """Linear bounds (CROWN; Zhang et al., 2018), for a batch of rows."""
 
+from collections.abc import Callable
 from functools import reduce
 
 import torch
@@ -8,53 +9,71 @@ from torch import Tensor
 from .._geometry._ball import Ball
 from .._model._relaxed import ReluModel
 from .._utils._rounding import rounding_factor
-from ._support import reach, support
+from ._support import loose_support, support
 
 # The share of a sum's magnitude that is set aside for our own float64 rounding.
 OWN_ROUNDING = 2.0**-40
 
 
 class LinearBounds:
-    """The range of every hidden unit, and the error of every layer, for each row."""
+    """For each row, the range of every hidden unit, and the error of every layer.
 
-    def __init__(self, model: ReluModel, ball: Ball) -> None:
-        self.model, self.ball = model, ball
+    `first` is the product of the model's factors. `ranges` holds (lower, upper) for
+    each hidden layer. `errors` has one more entry, for the logits.
+    """
+
+    def __init__(self, model: ReluModel, ball: Ball, first: Tensor) -> None:
+        self.model, self.ball, self._first = model, ball, first
         size = ball.high.maximum(-ball.low)
         size = size if model.gain is None else size * model.gain.abs()
-        size = reduce(torch.matmul, [f.abs() for f in model.factors], size)
-        self.errors = [model.error + OWN_ROUNDING * (model.origin.abs() + size)]
+        size = reduce(torch.matmul, [factor.abs() for factor in model.factors], size)
+        size += model.origin.abs() + model.error
+        self.errors = [model.error + OWN_ROUNDING * size]
         self.ranges: list[tuple[Tensor, Tensor]] = []
         for weight, bias in model.layers:
             self.ranges.append(self._next_range())
             size = self.ranges[-1][1].relu() @ weight.abs() + bias.abs()
-            self.errors.append(rounding_factor(len(weight) + 1) * size)
+            self.errors.append((rounding_factor(len(weight) + 1) + OWN_ROUNDING) * size)
+
+    def margins(self, labels: Tensor) -> Tensor:
+        """Bound each class's logit less the label's, and give -inf for the label."""
+        eye = torch.eye(self.errors[-1].shape[1], dtype=torch.float64)
+        bounds = self._upper_bound(eye - eye[labels, None], support)
+        return bounds.scatter_(1, labels[:, None], -torch.inf)
 
     def _next_range(self) -> tuple[Tensor, Tensor]:
         model, error = self.model, self.errors[-1]
-        if not self.ranges:
-            first = reduce(torch.matmul, model.factors)
-            fall, rise = reach(self.ball, model.gain, first)
-            return model.origin - fall - error, model.origin + rise + error
-        eye = torch.eye(error.shape[1], dtype=error.dtype)
-        both = torch.cat([eye, -eye]).expand(len(error), -1, -1)
-        upper, lower = self.upper_bound(both).chunk(2, dim=1)
-        return -lower, upper
+        if self.ranges:
+            eye = torch.eye(error.shape[1], dtype=error.dtype)
+            both = torch.cat([eye, -eye])[None]
+            upper, lower = self._upper_bound(both, loose_support).chunk(2, dim=1)
+            return -lower, upper
+        gradient = self._gained(self._first.T[None])
+        fall, rise = (loose_support(self.ball, g) for g in (-gradient, gradient))
+        return model.origin - fall - error, model.origin + rise + error
 
-    def upper_bound(self, weights: Tensor) -> Tensor:
+    def _upper_bound(
+        self, weights: Tensor, maximum: Callable[[Ball, Tensor], Tensor]
+    ) -> Tensor:
         """Bound (n_rows, k, n_units) linear functions of the deepest layer so far."""
         model, depth = self.model, len(self.ranges)
-        level = (weights.abs() * self.errors[depth][:, None]).sum(dim=2)
+        level = weights.abs() @ self.errors[depth][..., None]
         for i in reversed(range(depth)):
             weight, bias = model.layers[i]
-            lower, upper = (side[:, None] for side in self.ranges[i])
-            level, weights = level + weights @ bias, weights @ weight.T
-            chord = (upper.relu() / (upper.relu() + (-lower).relu())).nan_to_num_(0)
-            level += (weights.relu() * chord * (-lower).relu()).sum(dim=2)
-            weights = weights * chord.where(weights > 0, upper > -lower)
-            level += (weights.abs() * self.errors[i][:, None]).sum(dim=2)
-        level += (weights * model.origin[:, None]).sum(dim=2)
+            level += weights @ bias[:, None]
+            weights = weights @ weight.T
+            below, above = (-self.ranges[i][0]).relu(), self.ranges[i][1].relu()
+            chord = (above / (above + below)).where(above + below != 0, 0)
+            level += weights.relu() @ (chord * below)[..., None]
+            weights = weights * chord[:, None].where(
+                weights > 0, (above > below)[:, None]
+            )
+            level += weights.abs() @ self.errors[i][..., None]
+        level += weights @ model.origin[..., None]
         for factor in reversed(model.factors):
             weights = weights @ factor.T
-        if model.gain is not None:
-            weights = weights * model.gain[:, None]
-        return level + support(self.ball, weights)
+        return level[..., 0] + maximum(self.ball, self._gained(weights))
+
+    def _gained(self, gradient: Tensor) -> Tensor:
+        gain = self.model.gain
+        return gradient if gain is None else gradient * gain[:, None]

@@ -1,0 +1,206 @@
+"""Tune the multipliers of the Lagrangian, in float32. No proof rests on this file.
+
+The bound is smoothed by a log-barrier, whose gradient is a set of averages over a
+Gaussian "worst case". Each constraint reads ``mean(left) <= mean(right)``, and its
+multiplier moves by the logarithm of their ratio.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.linalg.lapack import ssyevd
+
+from ._descent import Descent
+from ._lagrangian import (
+    Ellipsoid,
+    Multipliers,
+    checked_bound,
+    cholesky,
+    quadratic_form,
+    solve_lower,
+)
+from ._program import LEAST_SIDE, Array, Problem
+
+
+class _WorstCase(NamedTuple):
+    """The bound once the inputs' multipliers are scaled by `scale`, and its Gaussian."""
+
+    bound: float
+    scale: float
+    x: Array
+    ratios: Array
+    t_mean: Array
+    t_variance: Array
+
+
+class QuadraticBound:
+    """A problem, and the best multipliers found for it so far."""
+
+    cost = 1.0
+
+    def __init__(
+        self, problem: Problem, start: tuple[Problem, Array] | None = None
+    ) -> None:
+        self._problem = problem
+        if start is None:
+            self._tuned = problem.in_float32()
+            self._values, rate, self._barrier = _first_guess(self._tuned), 0.3, 5e-3
+        else:
+            (self._tuned, self._values), rate, self._barrier = start, 0.1, 2e-3
+        self._descent = Descent(self._values, rate, floor=0.05)
+        self._best, self._slack = self._values.copy(), np.zeros(0, np.float32)
+        self.bound, self.x = np.inf, np.zeros(len(problem.basis))
+
+    def step(self) -> bool:
+        """Try the current multipliers and move them. Return whether they prove it."""
+        values, multipliers = self._values, Multipliers.view(self._tuned, self._values)
+        inputs = values[: len(values) - multipliers.units.size]
+        self._barrier = max(0.96 * self._barrier, 2e-4)
+        worst = _worst_case(self._tuned, multipliers, self._barrier)
+        if worst is None or not np.isfinite(worst.ratios).all():
+            inputs += inputs.mean() / 100
+            for _, weights in list(multipliers.by_layer(self._tuned))[:-1]:
+                weights *= 1.5
+            return False
+        inputs *= worst.scale
+        if worst.bound < 0 and checked_bound(self._problem, values) < 0:
+            return True
+        if worst.bound < self.bound:
+            self.bound, self.x, self._best = worst.bound, worst.x, values.copy()
+            mean, variance = worst.t_mean, worst.t_variance
+            spread = np.sqrt(variance) * (np.sqrt(mean**2 + variance) - abs(mean))
+            self._slack = multipliers.units[2] * spread
+        values *= np.exp(self._descent.step(np.log(np.maximum(worst.ratios, 1e-6))))
+        values.clip(1e-9, 1e4, out=values)
+        inputs.clip(min=1e-4 * inputs.mean(), out=inputs)
+        return False
+
+    def split(self) -> list[Self]:
+        """Split on the sign of the unit that the bound treats most loosely."""
+        sides = np.hstack([layer[1:] for layer in self._tuned.layers])
+        is_open = sides.min(axis=0) > LEAST_SIDE
+        if not (self._slack.size and is_open.any()):
+            return [self]
+        unit, parts = int(np.where(is_open, self._slack, -1).argmax()), []
+        for active in (False, True):
+            values = self._best.copy()
+            weights = Multipliers.view(self._tuned, values).units[:, unit]
+            weights[int(active)] = (
+                weights[:2] @ sides[:, unit] + weights[2]
+            ) / LEAST_SIDE
+            problem, tuned = (
+                whole.split(unit, active=active)
+                for whole in (self._problem, self._tuned)
+            )
+            parts.append(type(self)(problem, (tuned, values)))
+        return parts
+
+
+def _first_guess(problem: Problem) -> Array:
+    """Weigh each constraint by the mean and the spread of the gradient that it meets."""
+    units: list[Array] = []
+    gradient, spread = problem.objective, 0 * problem.objective
+    for inputs, above, below in reversed(problem.layers):
+        n = len(inputs)
+        weight, noise = gradient[n:], spread[n:]
+        least = 0.03 * (abs(weight) + noise) + 1e-7
+        concave = np.maximum(-weight, 0) + noise
+        a, b = (concave * below + least) / above, (concave * above + least) / below
+        d = np.maximum(weight, 0) / np.sqrt(above * below) + least + 5 * noise
+        units.insert(0, np.stack([a, b, d]))
+        gradient = gradient[:n] + inputs @ (weight * above)
+        variance = (weight**2 + noise**2) * above * below
+        spread = np.sqrt(spread[:n] ** 2 + inputs**2 @ variance)
+    basis, (square, linear, _) = problem.basis, problem.budget
+    box = np.sqrt((basis @ gradient[1:]) ** 2 + 2 * basis**2 @ spread[1:] ** 2) + 1e-9
+    if square.any():
+        price = np.sqrt((box**2 / (square + 1e-12)).sum(axis=1))
+        box *= 0.3
+    else:
+        price = (box / (linear + 1e-12)).max(axis=1)
+    return np.concatenate([box, price, np.hstack(units).ravel()])
+
+
+def _worst_case(
+    problem: Problem, multipliers: Multipliers, barrier: float
+) -> _WorstCase | None:
+    """Maximise the smoothed Lagrangian, or return None if it is unbounded."""
+    ellipsoid = Ellipsoid.covering(problem, multipliers)
+    image = ellipsoid.image(problem.basis, 1e-8)
+    if image is None:
+        return None
+    form, k = quadratic_form(problem, multipliers), len(image)
+    is_deep = len(form) > k
+    if is_deep:  # Maximise out the earlier layers' outputs.
+        factor = cholesky(-form[k:, k:])
+        if factor is None:
+            return None
+        coupling = solve_lower(factor, form[k:, :k])
+        form = form[:k, :k] + coupling.T @ coupling
+    # In q, x, y and t, column 0 is the mean and the others factor the covariance.
+    bound, nu, q = _trust_region(image.T @ form @ image, barrier)
+    x = problem.basis @ solve_lower(image[1:, 1:], q[1:], transposed=True)
+    x *= ellipsoid.axes[:, None] ** 2
+    x[:, 0] += ellipsoid.centre
+    y = image @ q
+    if is_deep:
+        y = np.vstack([y, solve_lower(factor, coupling @ y, transposed=True)])
+    squares, budget = _dot(x, x), problem.budget
+    spent = budget.square @ squares + budget.linear @ x[:, 0] + budget.level
+    ratios, mean, variance = _unit_ratios(problem, multipliers, y)
+    ratios = np.concatenate([squares, spent, ratios.ravel()])
+    return _WorstCase(
+        bound, nu / ellipsoid.size, x[:, 0].copy(), ratios, mean, variance
+    )
+
+
+def _trust_region(form: Array, barrier: float) -> tuple[float, float, Array]:
+    """Return the bound of a form over the unit ball, its multiplier, and its Gaussian."""
+    values, vectors, _ = ssyevd(form[1:, 1:])
+    linear = form[0, 1:] @ vectors
+    top = max(values[-1], 0)
+    gaps, tau = top - values, barrier * (top + np.sqrt(linear @ linear))
+    # Newton's method on the secular equation climbs to its root from here.
+    excess = max(tau, (abs(linear) - gaps).max())
+    for _ in range(8):
+        inverse = 1 / (gaps + excess)
+        means, variances = (linear * inverse) ** 2, tau * inverse
+        total = (means + variances).sum()
+        if total < 1.001:
+            break
+        excess += total * (np.sqrt(total) - 1) / ((means + variances / 2) @ inverse)
+    inverse = 1 / (gaps + excess)
+    q = np.zeros_like(form)
+    q[0, 0], q[1:, 0] = 1, vectors @ (linear * inverse)
+    q[1:, 1:] = vectors * np.sqrt(tau * inverse)
+    return form[0, 0] + top + excess + linear**2 @ inverse, top + excess, q
+
+
+def _unit_ratios(
+    problem: Problem, multipliers: Multipliers, y: Array
+) -> tuple[Array, Array, Array]:
+    """Return the ratios of each unit's constraints, and its input's mean and variance."""
+    ratios, moments = [], []
+    for depth, (layer, (a, b, d)) in enumerate(multipliers.by_layer(problem), 1):
+        (inputs, above, below), n = layer, len(layer.inputs)
+        t = inputs.T @ y[:n]
+        if depth < len(problem.layers):
+            z = y[n : n + len(t)]
+        else:
+            z = t * ((b + d / 2) / (a + b + d))[:, None]
+            z[:, 0] += (problem.objective[n:] + a * above + b * below) / (a + b + d) / 2
+        tt, zt, zz = _dot(t, t), _dot(z, t), _dot(z, z)
+        ratios.append(
+            [
+                (zz - above * z[:, 0]) / above**2,
+                (zz - 2 * zt + tt - below * (z[:, 0] - t[:, 0])) / below**2,
+                (zz - zt) / (tt + 1e-12),
+            ]
+        )
+        moments.append([t[:, 0], np.maximum(tt - t[:, 0] ** 2, 0)])
+    mean, variance = np.hstack(moments)
+    return 1 + 4 * np.hstack(ratios), mean, variance
+
+
+def _dot(first: Array, second: Array) -> Array:
+    return np.einsum("ij,ij->i", first, second)

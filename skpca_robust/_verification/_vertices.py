@@ -1,0 +1,102 @@
+"""Bound one hidden layer over the L1 ball, by Jensen's inequality, in float64."""
+
+from copy import copy
+from typing import Self
+
+import numpy as np
+
+from ._descent import Descent
+from ._linear import OWN_ROUNDING
+from ._program import Problem
+
+
+class VertexBound:
+    """A problem in L1 with one hidden layer, and the slopes that stand for its units.
+
+    A unit with a positive weight stays a ReLU until it is split. Every other unit is
+    replaced by a line through 0, whose slope lies within `_limits`.
+    """
+
+    cost = 1 / 8
+
+    def __init__(self, problem: Problem) -> None:
+        ((inputs, above, below),), basis = problem.layers, problem.basis
+        n = len(inputs)
+        # The objective's linear part goes last, as a unit of weight 1 and slope 1.
+        inputs = np.column_stack([inputs, problem.objective[:n]])
+        self._weights = np.append(problem.objective[n:], 1)
+        self._room = 2 * problem.budget.linear[0]
+        effects = basis @ inputs[1:]
+        self._centre = inputs[0] - effects.sum(axis=0)
+        self._moves = 2 * effects / self._room[:, None]
+
+        self._is_relu = np.append(self._weights[:-1] > 0, False)
+        self._limits = np.outer([0.0, 1.0], ~self._is_relu)
+        self._limits[:, -1] = 1
+        self._slopes = np.append(above / (above + below), 1).clip(*self._limits)
+        self._level, self._rises = self._relu_part(self._is_relu)
+        self._magnitudes = abs(inputs[0]) + 3 * abs(basis).sum(axis=0) @ abs(inputs[1:])
+        self._descent = Descent(self._slopes, 0.3, floor=0.02)
+        self._best, self._shares = self._slopes, np.zeros_like(self._room)
+        self.bound = np.inf
+
+    @property
+    def x(self) -> np.ndarray:
+        """The average of the recent worst points."""
+        return 2 * self._shares / self._room - 1
+
+    def _relu_part(self, units: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the sum of these units at the centre, and its rise at each vertex."""
+        centre, weights = self._centre[units], self._weights[units]
+        level = np.maximum(centre, 0) @ weights
+        return level, np.maximum(centre + self._moves[:, units], 0) @ weights - level
+
+    def step(self) -> bool:
+        """Try the current slopes and move them. Return whether they prove it."""
+        lines = self._weights * self._slopes
+        rises = self._rises + self._moves @ lines
+        order = np.argsort(-rises)
+        filled = self._room[order].cumsum()
+        last = int(np.searchsorted(filled, 1))
+        price = max(rises[order[last]], 0) if last < len(order) else 0
+        bound = self._level + lines @ self._centre
+        bound += price + self._room @ np.maximum(rises - price, 0)
+        size = (abs(lines) + abs(self._weights)) @ self._magnitudes
+        bound += OWN_ROUNDING * size * (1 + self._room.sum())
+        if bound < self.bound:
+            self.bound, self._best = bound, self._slopes
+
+        used = order[: last + 1]
+        shares = np.diff(np.minimum(filled[: last + 1], 1), prepend=0) * (
+            rises[used] > 0
+        )
+        self._shares *= 0.8
+        self._shares[used] += 0.2 * shares
+        t = self._centre + shares @ self._moves[used]
+        move = self._descent.step(-np.sign(self._weights) * t)
+        self._slopes = (self._slopes + move).clip(*self._limits)
+        return bool(bound < 0)
+
+    def split(self) -> list[Self]:
+        """Split on the sign of the ReLU that Jensen's inequality treats most loosely."""
+        if not self._is_relu.any():
+            return [self]
+        used = self._shares > 0
+        shares, moves = self._shares[used], self._moves[used]
+        average = shares @ np.maximum(self._centre + moves, 0)
+        average += (1 - shares.sum()) * np.maximum(self._centre, 0)
+        slack = self._weights * (average - np.maximum(self._centre + shares @ moves, 0))
+        unit = np.where(self._is_relu, slack, -np.inf).argmax()
+        is_unit = np.arange(len(slack)) == unit
+        level, rises = self._relu_part(is_unit)
+        parts = []
+        for limits in ([[-np.inf], [0]], [[1], [np.inf]]):
+            part = copy(self)
+            part._is_relu = self._is_relu & ~is_unit
+            part._level, part._rises = self._level - level, self._rises - rises
+            part._limits = np.where(is_unit, limits, self._limits)
+            part._best = part._slopes = self._best.clip(*part._limits)
+            part._descent = Descent(self._slopes, 0.15, floor=0.02)
+            part._shares, part.bound = self._shares.copy(), np.inf
+            parts.append(part)
+        return parts
