@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from second_accountant import replace_one_delta
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -30,7 +31,6 @@ from skpca_robust import (
     set_privacy_budget,
 )
 from skpca_robust._dp._noise import analytic_sigma
-from tests.dp.accountant import replace_one_delta
 
 pytest.importorskip("dp_accounting")
 pytestmark = pytest.mark.filterwarnings("ignore:The components are mostly noise")
