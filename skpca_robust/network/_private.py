@@ -12,11 +12,13 @@ from .._dp._composition import calibrate, check_accountable
 from .._dp._samplers import noise_generator
 from .._dp._step import PrivateStep, Spend, check_budget, empty_guarantees, warn_of
 from .._geometry._device import to_tensor
+from .._threat._threat import Threat
 from .._utils._labels import check_labels
 from .._utils._params import RandomState, check_count, check_size
 from .._utils._rows import check_rows, dense, float_dtype, record_columns
 from ._base import BaseNetworkClassifier
 from ._mlp import MLP
+from ._private_attack import private_attack
 from ._private_training import noisy_gradient, train_privately
 from ._upstream import Upstream
 
@@ -49,6 +51,11 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
     classes : array-like or None, default=None
         The labels that could occur, from public knowledge. With None they are read
         from `y`, with a warning, and the model is not private.
+    threat : Threat or None, default=None
+        The attacker to train against, at no cost in privacy. With steps before the
+        classifier, use a :class:`skpca_robust.Pipeline`.
+    attack_steps : int, default=2
+        The number of Frank-Wolfe steps in each row's attack.
     sampling_rate : float, default=0.05
         The chance that a row is in a step's batch.
     n_steps : int, default=300
@@ -109,6 +116,8 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         epsilon: float = 1.0,
         delta: float = 1e-6,
         classes: ArrayLike | None = None,
+        threat: Threat | None = None,
+        attack_steps: int = 2,
         sampling_rate: float = 0.05,
         n_steps: int = 300,
         max_grad_norm: float = 4.0,
@@ -120,6 +129,8 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         self.epsilon = epsilon
         self.delta = delta
         self.classes = classes
+        self.threat = threat
+        self.attack_steps = attack_steps
         self.sampling_rate = sampling_rate
         self.n_steps = n_steps
         self.max_grad_norm = max_grad_norm
@@ -152,13 +163,19 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         warn_of(empty_guarantees(epsilon, delta, len(labels)))
         warn_of([_READ_CLASSES] if self.classes is None else [])
         features = to_tensor(dense(rows, float_dtype(rows)), _CPU)
-        adversary = attack = None
 
         run = calibrate(epsilon, delta, *self._schedule())
         # The first weights show through the last, so they get a generator of their own.
         seed = int(noise_generator(self.random_state).spawn(1)[0].integers(2**32))
         sizes = [rows.shape[1], *self._hidden_sizes(), len(classes)]
         network = MLP.random(sizes, 1, torch.Generator().manual_seed(seed))
+        adversary = attack = None
+        if self._is_adversarial:
+            adversary = self._adversary(X, rows, upstream, classes, _CPU)
+            raw = X if upstream is None else upstream.X
+            attack = private_attack(
+                adversary, network, raw, features, self.attack_steps
+            )
         gradient = partial(
             noisy_gradient,
             network,
@@ -217,6 +234,9 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         check_budget(self.epsilon, self.delta)
         check_accountable(self.epsilon, self.delta)
         self._schedule()
+        if self._is_adversarial:
+            self._threat()
+        check_count(self.attack_steps, "attack_steps")
         check_size(self.max_grad_norm, "max_grad_norm")
         if not 1e-4 <= self.max_grad_norm <= 1e8:
             raise ValueError(

@@ -13,8 +13,8 @@ from .._dp._composition import (
 )
 from .._dp._noise import analytic_sigma
 from .._dp._step import PrivateStep, check_budget
-from .._steps._flatten import Step
-from ._verdicts import parts_of
+from .._steps._flatten import Step, parts_of
+from ._verdicts import children
 
 Estimator = TypeVar("Estimator")
 Budget = tuple[float, float]
@@ -88,7 +88,7 @@ def set_privacy_budget(pipeline: Estimator, epsilon: float, delta: float) -> Est
 def _private_steps(step: Step) -> Iterator[PrivateStep]:
     if isinstance(step.estimator, PrivateStep):
         yield step.estimator
-    elif (parts := parts_of(step, fitted=False)) is not None:
+    elif (parts := children(step, fitted=False)) is not None:
         for part in parts:
             yield from _private_steps(part)
     elif _holds_private(step.estimator):
@@ -101,8 +101,7 @@ def _private_steps(step: Step) -> Iterator[PrivateStep]:
 def _holds_private(estimator: Any) -> bool:
     if isinstance(estimator, FrozenEstimator):
         return _holds_private(estimator.estimator)
-    held = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
-    return any(isinstance(value, PrivateStep) for value in (estimator, *held))
+    return any(isinstance(part, PrivateStep) for part in parts_of(estimator))
 
 
 def _share(steps: list[PrivateStep], epsilon: float, delta: float) -> list[Budget]:

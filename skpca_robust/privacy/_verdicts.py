@@ -53,7 +53,7 @@ class StepVerdict:
 Finding = tuple[StepVerdict, Spend | None]
 
 
-def parts_of(step: Step, *, fitted: bool) -> list[Step] | None:
+def children(step: Step, *, fitted: bool) -> list[Step] | None:
     """Return the steps in a container, which fits each once; None for all else."""
     container = step.estimator
     if isinstance(container, Pipeline):
@@ -93,7 +93,7 @@ def judge(step: Step, public: Collection[str]) -> Iterator[Finding]:
         yield _finding(step, NOT_PRIVATE, reason)
         if hasattr(estimator, "best_estimator_"):
             yield from judge(Step(step.name, estimator.best_estimator_), public)
-    elif (parts := parts_of(step, fitted=True)) is not None:
+    elif (parts := children(step, fitted=True)) is not None:
         if fault := _container_fault(estimator):
             yield _finding(step, NOT_PRIVATE, fault)
         for part in parts:

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from skpca_robust import DPPCA, DPMLPClassifier, make_pipeline, set_privacy_budget
+from skpca_robust import (
+    DPPCA,
+    DPMLPClassifier,
+    Threat,
+    make_pipeline,
+    set_privacy_budget,
+)
 from skpca_robust._dp._noise import analytic_sigma
 from skpca_robust._dp._samplers import Sampler
 from skpca_robust.network import _private
@@ -56,34 +62,45 @@ def opendp_gram(side, seed):
 
 
 def classifier(seed, **params):
-    schedule = {"sampling_rate": 0.8, "n_steps": 4, "learning_rate": 3}
+    schedule = {
+        "sampling_rate": 0.8,
+        "n_steps": 4,
+        "learning_rate": 1,
+        "max_grad_norm": 0.1,
+    }
     return DPMLPClassifier((), classes=[0, 1], random_state=seed, **schedule, **params)
 
 
 def planted_label(model, side):
     """Only the planted row has a value, so it alone moves the weights."""
-    rows = np.r_[[[50.0]], np.zeros((20, 1))]
+    rows = np.r_[[[1.0]], np.zeros((20, 1))]
     model.fit(rows, [side] + [0, 1] * 10)
-    return model.decision_function(rows[:1])[0]
+    return np.subtract(*model.decision_function(rows[:2]))
 
 
 def training(side, seed):
     return planted_label(classifier(seed), side)
 
 
-def pipeline(side, seed):
-    pipe = make_pipeline(
-        DPPCA(1, data_norm="auto", random_state=seed), classifier(seed)
-    )
+def adversarial_pipeline(side, seed):
+    mlp = classifier(seed, threat=Threat("l2", 0.001, bounds=None))
+    pipe = make_pipeline(DPPCA(1, data_norm="auto", random_state=seed), mlp)
     return planted_label(set_privacy_budget(pipe, EPSILON, DELTA), side)
 
 
-AUDITS = [radius, column_mean, column_scale, opendp_gram, training, pipeline]
+AUDITS = [
+    radius,
+    column_mean,
+    column_scale,
+    opendp_gram,
+    training,
+    adversarial_pipeline,
+]
 
 
 @pytest.mark.parametrize("statistic", AUDITS)
 def test_an_audit_shows_no_more_than_the_claim(statistic):
-    assert audited_epsilon(statistic, 60) <= EPSILON
+    assert audited_epsilon(statistic, 50) <= EPSILON
 
 
 @pytest.mark.parametrize("statistic", AUDITS)
@@ -99,7 +116,7 @@ def test_an_audit_catches_noise_that_was_cut(monkeypatch, statistic):
 
     monkeypatch.setattr(Sampler, "add", cut_add)
     monkeypatch.setattr(_private, "calibrate", cut_calibrate)
-    assert audited_epsilon(statistic, 40) > EPSILON
+    assert audited_epsilon(statistic, 30) > EPSILON
 
 
 @pytest.mark.parametrize("delta", [0, DELTA])

@@ -1,0 +1,60 @@
+"""Adversarial training in which no row's attack depends on another row."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._evasion._frank_wolfe import FrankWolfe
+from .._geometry._device import to_tensor
+from .._utils._table import Table
+from ._adversary import Adversary
+from ._losses import cross_entropy_to, worst_of
+from ._mlp import MLP
+from ._private_training import Attack
+
+
+def private_attack(
+    adversary: Adversary, network: MLP, raw: Any, features: Tensor, steps: int
+) -> Attack:
+    """Return the attack on a batch. `raw` is the table that gave `features`."""
+    _refuse_what_rows_decided(adversary)
+    if adversary.codes is not None:
+        _measure_swaps_on_smallest_row(adversary, Table.of(raw), features)
+    # It draws nothing: random starts from one stream would tie the rows together.
+    search = FrankWolfe(steps)
+
+    def attack(rows: Tensor, batch: Tensor, labels: Tensor) -> Tensor:
+        tries = adversary.attack(network, rows, batch, labels, search)
+        return worst_of(network, tries, cross_entropy_to(labels))
+
+    return attack
+
+
+def _refuse_what_rows_decided(adversary: Adversary) -> None:
+    traced, swaps = adversary.preprocessing.traced, adversary.preprocessing.swaps
+    for step in traced.probed:
+        raise ValueError(
+            f"{step} can only be followed by probing it near some of the rows, and those "
+            "would then shape every row's attack, which is not private. Apply it to the "
+            "data beforehand, or leave the columns it reads out of Threat(mutable=...)."
+        )
+    for group, categories in zip(swaps.groups, swaps.categories, strict=True):
+        filler = traced.fillers.get(int(group[0]))
+        if filler is not None and filler in categories.tolist():
+            raise ValueError(
+                f"Column {swaps.columns.label(group[0])!r} holds {filler!r}, which is "
+                "also its imputer's fill_value, so one row would decide whether the "
+                "others may swap to it. Use a fill_value that no row holds."
+            )
+
+
+def _measure_swaps_on_smallest_row(
+    adversary: Adversary, table: Table, features: Tensor
+) -> None:
+    """Keep one huge row from rounding away the effects that all rows share."""
+    swaps = adversary.preprocessing.swaps
+    sizes = torch.linalg.vector_norm(features, torch.inf, dim=1)
+    swaps.template = table.take(sizes.argmin()[None].numpy())
+    del swaps.effects
+    adversary.effects = to_tensor(swaps.effects, features.device)
