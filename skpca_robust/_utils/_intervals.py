@@ -1,31 +1,28 @@
 """Confidence intervals."""
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.stats import beta, t
+from scipy.stats import binomtest, t
 
 Interval = tuple[float, float]
 
 
-def rate_at_least(hits: ArrayLike, trials: int, risk: float) -> np.ndarray:
-    """Return the Clopper-Pearson lower bound on a rate, wrong with chance `risk`."""
-    hits = np.asarray(hits)
-    return np.where(hits > 0, beta.ppf(risk, np.maximum(hits, 1), trials - hits + 1), 0)
-
-
 def rate_interval(hits: int, trials: int) -> Interval:
-    """Return the exact 95% interval of a rate."""
-    low = rate_at_least(hits, trials, 0.025)
-    return float(low), float(1 - rate_at_least(trials - hits, trials, 0.025))
+    """Return the exact 95% interval of a rate, by Clopper and Pearson."""
+    if not trials:
+        return 0.0, 1.0
+    low, high = binomtest(hits, trials).proportion_ci()
+    return float(low), float(high)
 
 
-def mean_interval(shares: np.ndarray) -> Interval:
-    """Return a 95% interval for the mean of independent values in [0, 1]."""
+def mean_interval(shares: np.ndarray, shared_variance: float = 0.0) -> Interval:
+    """Return a 95% interval for the mean of values in [0, 1].
+
+    `shared_variance` is what they add to its variance by not being independent.
+    """
     n = len(shares)
     if n < 2:
         return 0.0, 1.0
+    error = (shares.var(ddof=1) / n + shared_variance) ** 0.5
     # A sample with no spread still leaves room for a rare row that differs.
-    margin = max(
-        t.ppf(0.975, n - 1) * shares.std(ddof=1) / n**0.5, 1 - 0.025 ** (1 / n)
-    )
+    margin = max(t.ppf(0.975, n - 1) * error, rate_interval(0, n)[1])
     return float(max(shares.mean() - margin, 0)), float(min(shares.mean() + margin, 1))

@@ -11,7 +11,7 @@ _MAX_LEVELS = 10
 
 
 def find_levels(rows: Rows, columns: Columns, discrete: Any) -> dict[int, np.ndarray]:
-    """Return the valid values of each discrete column.
+    """Return the valid values of each discrete column; a gap is not one.
 
     "auto" takes those with at most 10 values, and 5 rows to each beyond the second.
     """
@@ -24,5 +24,6 @@ def find_levels(rows: Rows, columns: Columns, discrete: Any) -> dict[int, np.nda
     levels = {int(column): np.empty(0) for column in chosen}
     for _, block in row_blocks(rows):
         levels = {j: np.union1d(seen, block[:, j]) for j, seen in levels.items()}
+        levels = {j: seen[~np.isnan(seen)] for j, seen in levels.items()}
         levels = {j: seen for j, seen in levels.items() if len(seen) <= limit}
     return levels

@@ -3,29 +3,28 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.base import clone
 from tqdm.auto import tqdm
 
-from .._dp._domain import BoxDomain
-from .._steps._affine import Affine
 from .._utils._params import RandomState, check_count, check_flag, draw_seed
-from .._utils._rows import Rows, float_dtype, row_blocks
-from ..projection._pca import PCAProjector
-from ..projection._private import DPPCA
+from .._utils._rows import Rows, dense
+from .._utils._table import Table
+from ._blockwise import LazyRows
 from ._membership_result import MembershipResult, summarize
+from ._raw_columns import check_same_columns, text_positions
 from ._release import Release, intercept
+from ._scorer import AuditScorer
+from ._shadows import MAX_HELD, N_FOLDS, Candidates
 
-_N_FOLDS = 8
 _N_ROUNDS = 2
 
 
 @dataclass(eq=False)
-class MembershipInferenceAttack:
+class MembershipInferenceAttack(AuditScorer):
     """Tell the rows that a PCA was fitted on from rows that it never saw.
 
     A PCA fits its own rows better. The plain attack of Zari et al. (2022) ranks
@@ -36,7 +35,7 @@ class MembershipInferenceAttack:
 
     Parameters
     ----------
-    data : {array-like, sparse matrix} or None, default=None
+    data : {array-like, sparse matrix, data frame} or None, default=None
         For use as a scorer: all the rows given to the search. The members are then
         these less the validation rows. **A saved search holds its scorers, and so
         these rows**: share only its ``best_estimator_``.
@@ -49,6 +48,19 @@ class MembershipInferenceAttack:
         Seeds the shadows, and the split for the bound on epsilon.
     verbose : int, default=0
         Whether to show a progress bar.
+
+    See Also
+    --------
+    InformedReconstructionAttack : Recovers a row, given all the others.
+    DPPCA : Bounds what this attack can find.
+
+    References
+    ----------
+    O. Zari, J. Parra-Arnau, A. Unsal, T. Strufe and M. Onen, "Membership inference
+    attack against principal component analysis", Privacy in Statistical Databases, 2022.
+
+    N. Carlini, S. Chien, M. Nasr, S. Song, A. Terzis and F. Tramer, "Membership
+    inference attacks from first principles", IEEE Security and Privacy, 2022.
 
     Examples
     --------
@@ -72,20 +84,25 @@ class MembershipInferenceAttack:
         check_flag(self.calibrate, "calibrate")
         check_count(self.n_intercepted, "n_intercepted", optional=True)
 
-    def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
-        """Return minus the AUC, with the rows of `X` as the non-members."""
+    def __call__(
+        self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None
+    ) -> float:
+        """Return minus the AUC, with `X` as the non-members. Weights are ignored."""
         if self.data is None:
             raise ValueError(
                 "As a scorer, this attack needs the rows that the search is given: use "
                 "MembershipInferenceAttack(data=X)."
             )
-        release, others = intercept(estimator, X, self.n_intercepted)
-        data = release.check_rows(self.data)
-        members = data[_not_among(data, others)]
-        release.check_trained_on(
-            members, members.shape[0], "data less the validation rows"
-        )
-        return -self._attack(release, members, others).auc
+        release = intercept(estimator, self.n_intercepted)
+        others, data = release.read(X), release.read(self.data)
+        kept = np.flatnonzero(_not_among(data.table, others.table))
+        shape = len(kept), data.inputs.shape[1]
+        members = LazyRows(lambda rows: dense(data.inputs[kept[rows]]), shape, shape[1])
+        # A sampler's choice depends on the order of the fold, which is not known here.
+        if not release.samplers:
+            what = "data less the validation rows"
+            release.check_trained_on(members, np.ones(len(kept)), what)
+        return -self._attack(release, members, others.inputs).auc
 
     def evaluate(
         self, estimator: Any, members: Any, non_members: Any
@@ -95,10 +112,10 @@ class MembershipInferenceAttack:
         Parameters
         ----------
         estimator : fitted PCA, or a pipeline or search that holds one
-            The release. Affine steps may precede the PCA.
-        members : {array-like, sparse matrix} of shape (n_members, n_features)
-            Rows that it was fitted on. The attack is strongest with all of them.
-        non_members : {array-like, sparse matrix} of shape (n_others, n_features)
+            The release. Any steps may precede the PCA, samplers too.
+        members : array-like, sparse matrix or data frame
+            Raw rows that it was fitted on. The attack is strongest with all of them.
+        non_members : array-like, sparse matrix or data frame
             Rows that it never saw. They must come from the same source, as from a
             random split: any other difference would pass for a leak.
 
@@ -107,9 +124,11 @@ class MembershipInferenceAttack:
         MembershipResult
             The AUC, the rates at few false alarms, and a bound on epsilon.
         """
-        release, rows = intercept(estimator, members, self.n_intercepted)
-        could_be_all = rows.shape[0] >= (release.n_samples or np.inf)
-        if could_be_all and not release.agrees_with(rows):
+        release = intercept(estimator, self.n_intercepted)
+        inputs = release.read(members).inputs
+        n_rows = inputs.shape[0]
+        could_be_all = not release.samplers and n_rows >= (release.n_samples or np.inf)
+        if could_be_all and not release.agrees_with(inputs, np.ones(n_rows)):
             warnings.warn(
                 "The PCA was not fitted on members: their moments differ, so a leak may "
                 "go unseen. Check their units, and that the two groups are not swapped; "
@@ -117,112 +136,81 @@ class MembershipInferenceAttack:
                 UserWarning,
                 stacklevel=2,
             )
-        return self._attack(release, rows, release.check_rows(non_members))
+        return self._attack(release, inputs, release.read(non_members).inputs)
 
     def _attack(
         self, release: Release, members: Rows, others: Rows
     ) -> MembershipResult:
-        candidates = _stack_scaled(release.scaler, members, others)
-        is_member = np.arange(candidates.shape[0]) < members.shape[0]
-        release = replace(release, scaler=Affine.identity(candidates.shape[1]))
+        candidates = Candidates(release, (members, others))
+        is_member = np.arange(candidates.count) < members.shape[0]
         seed = draw_seed(self.random_state)
+        distances = np.hstack(
+            [candidates.distances(candidates.released, b) for b in candidates.blocks()]
+        )
+        scores = -distances[0]
         if self.calibrate:
-            midpoint, spread = self._calibration(
-                release, candidates, is_member.mean(), seed
-            )
-            misfit = np.log(_distances(release, candidates))
-            scores = ((midpoint - misfit) / spread).sum(axis=0)
-        else:
-            scores = -_distances(release, candidates)[0]
-        return summarize(scores, is_member, getattr(release.pca, "delta", 0.0), seed)
+            midpoint, spread = self._calibration(candidates, is_member.mean(), seed)
+            scores = ((midpoint - np.log(distances)) / spread).sum(axis=0)
+        delta = getattr(release.pca, "delta", 0.0)
+        return summarize(
+            scores, is_member, delta, seed, release.unexamined([release.pca])
+        )
 
     def _calibration(
-        self, release: Release, candidates: Rows, member_share: float, seed: int
+        self, candidates: Candidates, member_share: float, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each log distance's midpoint in and out of shadows, and its spread."""
-        n_rows = candidates.shape[0]
-        if n_rows < _N_FOLDS:
+        n_rows, n_shadows = candidates.count, _N_ROUNDS * N_FOLDS
+        if n_rows < N_FOLDS:
             raise ValueError(
-                f"Calibration needs {_N_FOLDS} rows in all, got {n_rows}. Give more, or "
+                f"Calibration needs {N_FOLDS} rows in all, got {n_rows}. Give more, or "
                 "set calibrate=False."
             )
         rng = np.random.default_rng(seed)
-        n_folds_in = np.clip(round(_N_FOLDS * member_share), 2, _N_FOLDS - 2)
+        n_folds_in = int(np.clip(round(N_FOLDS * member_share), 2, N_FOLDS - 2))
+        shares = np.array([n_folds_in, N_FOLDS - n_folds_in]) / N_FOLDS
         means, squares = np.zeros((2, 2, n_rows)), np.zeros((2, n_rows))
-        shares = np.array([n_folds_in, _N_FOLDS - n_folds_in]) / _N_FOLDS
-        shadows = range(_N_ROUNDS * _N_FOLDS)
-        for index in tqdm(shadows, unit="shadow", disable=not self.verbose):
-            if index % _N_FOLDS == 0:
-                folds = rng.permutation(n_rows) % _N_FOLDS
-            # Rotating the folds puts every row in the same number of shadows.
-            is_in = (folds + index) % _N_FOLDS < n_folds_in
-            shadow = _shadow(release, candidates[is_in], int(rng.integers(2**31)))
-            misfit = np.log(_distances(shadow, candidates))
-            for mean, side, share in zip(means, (is_in, ~is_in), shares, strict=True):
-                mean += misfit * side / (share * len(shadows))
-            squares += misfit**2 / len(shadows)
-        variance = squares - np.average(means**2, axis=0, weights=shares)
+        with tqdm(total=n_shadows, unit="shadow", disable=not self.verbose) as progress:
+            for _ in range(_N_ROUNDS):
+                folds = (rng.permutation(n_rows) % N_FOLDS).astype(np.int8)
+                for span, is_in, logs in _shadow_distances(
+                    candidates, folds, n_folds_in, rng
+                ):
+                    for mean, side, share in zip(
+                        means, (is_in, ~is_in), shares, strict=True
+                    ):
+                        mean[:, span] += logs * side / (share * n_shadows)
+                    squares[:, span] += logs**2 / n_shadows
+                    progress.update(span.stop == n_rows)
+        variance = squares - np.tensordot(shares, means**2, 1)
         # So few shadows can give a row too small a variance by chance.
         variance += 0.1 * np.median(variance, axis=1, keepdims=True) + 1e-6
         return means.mean(axis=0), np.sqrt(variance)
 
 
-def _shadow(release: Release, rows: Rows, seed: int) -> Release:
-    """Imitate the release on other rows, noise and all."""
-    pca = PCAProjector(center=release.mean is not None)
-    if isinstance(release.pca, DPPCA):
-        pca = clone(release.pca).set_params(
-            accountant=None, sampler="numpy", random_state=seed
-        )
-        if isinstance(release.domain, BoxDomain):
-            pca.bounds = release.domain.low, release.domain.high
-    pca.set_params(n_components=min(len(release.components), rows.shape[0]))
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        shadow, _ = intercept(pca.fit(rows), rows[:1], None)
-    return (
-        shadow if release.eigenvalues is not None else replace(shadow, eigenvalues=None)
-    )
+def _shadow_distances(
+    candidates: Candidates, folds: np.ndarray, n_folds_in: int, rng: np.random.Generator
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Yield a block's rows, which of them a shadow has, and their log distances to it."""
+    shadows = candidates.shadows(folds, n_folds_in, rng)
+    # Shadows share a pass over the rows, as far as memory allows.
+    n_at_once = max(1, MAX_HELD // candidates.released.components.size)
+    while batch := list(islice(shadows, n_at_once)):
+        span = slice(0, 0)
+        for block in candidates.blocks():
+            span = slice(span.stop, span.stop + len(block))
+            for has_fold, shadow in batch:
+                distances = candidates.distances(shadow, block)
+                yield span, has_fold[folds[span]], np.log(distances)
 
 
-def _distances(release: Release, rows: Rows) -> np.ndarray:
-    """Return each row's reconstruction error, and its Mahalanobis distance.
-
-    The second keeps the attack alive where no component is discarded.
-    """
-    variances = np.ones(len(release.components))
-    if release.eigenvalues is not None:
-        variances = np.maximum(
-            release.eigenvalues, 1e-9 * release.eigenvalues[0] + 1e-100
-        )
-    distances = np.empty((2, rows.shape[0]))
-    for span, block in row_blocks(rows):
-        block = release.centred(block)
-        squares = (block @ release.components.T) ** 2
-        lengths = np.einsum("ij,ij->i", block, block)
-        # The floor keeps rounding from passing for a signal when all is explained.
-        error = np.maximum(lengths - squares.sum(axis=1), 1e-9 * lengths + 1e-100)
-        distances[:, span] = error, squares @ (1 / variances) + error / variances[-1]
-    return distances
-
-
-def _stack_scaled(scaler: Affine, members: Rows, others: Rows) -> Rows:
-    if not scaler.factors and sparse.issparse(members):
-        return sparse.vstack([members, sparse.csr_array(others)], format="csr")
-    dtype = np.result_type(float_dtype(members), float_dtype(others))
-    stacked = np.empty((members.shape[0] + others.shape[0], len(scaler.offset)), dtype)
-    for rows, part in zip(
-        (members, others), np.split(stacked, [members.shape[0]]), strict=True
-    ):
-        for span, block in row_blocks(rows):
-            part[span] = scaler(block)
-    return stacked
-
-
-def _not_among(data: Rows, others: Rows) -> np.ndarray:
+def _not_among(data: Table, others: Table) -> np.ndarray:
     """Return a mask of `data` with one copy of each row of `others` struck out."""
-    unmatched = Counter(_row_keys(others))
-    keep = np.ones(data.shape[0], dtype=bool)
-    for position, key in enumerate(_row_keys(data)):
+    check_same_columns(data, others)
+    text = text_positions(data)
+    unmatched = Counter(_row_keys(others, text))
+    keep = np.ones(len(data), dtype=bool)
+    for position, key in enumerate(_row_keys(data, text)):
         if unmatched[key]:
             unmatched[key] -= 1
             keep[position] = False
@@ -235,7 +223,10 @@ def _not_among(data: Rows, others: Rows) -> np.ndarray:
     return keep
 
 
-def _row_keys(rows: Rows) -> Iterator[int]:
-    for _, block in row_blocks(rows):
-        # Adding 0 turns -0.0 into 0.0.
-        yield from (hash(row.tobytes()) for row in block + 0.0)
+def _row_keys(table: Table, text: list[int]) -> Iterator[int]:
+    for _, block in table.blocks():
+        numbers = block.numbers([j for j in range(table.width) if j not in text])
+        # Give one spelling to every NaN, and to -0.0 and 0.0.
+        numbers = np.where(np.isnan(numbers), np.nan, numbers + 0.0)
+        words = [map(str, block.column(j)) for j in text]
+        yield from map(hash, zip(map(np.ndarray.tobytes, numbers), *words, strict=True))

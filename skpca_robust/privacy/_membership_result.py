@@ -4,10 +4,12 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import rankdata
+from scipy.optimize import brentq
+from scipy.stats import beta, norm, rankdata, t
 from sklearn.metrics import roc_curve
 
-from .._utils._intervals import Interval, rate_at_least
+from .._utils._intervals import Interval
+from ._verdict import describe
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,7 +21,8 @@ class MembershipResult:
     auc : float
         The chance that a member scores above a non-member; 0.5 is a blind guess.
     interval : (float, float)
-        Its 95% interval over samples of rows, by DeLong's method.
+        Its 95% interval over samples of rows. It holds both DeLong's interval and
+        Newcombe's, which is the better for few rows or an AUC near 1.
     epsilon_lower_bound : float
         With 95% confidence, the release is not private at any smaller epsilon (at
         its own delta, if it has one). The threshold is chosen on half of the rows,
@@ -28,6 +31,24 @@ class MembershipResult:
         The score of each row, members first. Higher means more likely a member.
     is_member : ndarray of bool
         The truth, in the same order.
+    unexamined : tuple of str
+        Each fitted step that the audit did not examine. Any of them may leak, whatever
+        the verdict: an imputer or a ``MinMaxScaler`` can hold a row's value.
+
+    See Also
+    --------
+    MembershipInferenceAttack : The audit that returns it.
+
+    References
+    ----------
+    E. DeLong, D. DeLong and D. Clarke-Pearson, "Comparing the areas under two or more
+    correlated receiver operating characteristic curves", Biometrics, 1988.
+
+    R. Newcombe, "Confidence intervals for an effect size measure based on the
+    Mann-Whitney statistic. Part 2", Statistics in Medicine, 2006.
+
+    M. Jagielski, J. Ullman and A. Oprea, "Auditing differentially private machine
+    learning: how private is private SGD?", NeurIPS, 2020.
 
     Examples
     --------
@@ -45,12 +66,12 @@ class MembershipResult:
     epsilon_lower_bound: float
     scores: np.ndarray
     is_member: np.ndarray
+    unexamined: tuple[str, ...] = ()
 
     @property
     def leak_detected(self) -> bool:
-        """Whether the interval leaves out 0.5, or the bound on epsilon is above 0."""
-        low, high = self.interval
-        return not low <= 0.5 <= high or self.epsilon_lower_bound > 0
+        """Whether the interval lies above 0.5, or the bound on epsilon above 0."""
+        return self.interval[0] > 0.5 or self.epsilon_lower_bound > 0
 
     def tpr_at(self, fpr: float) -> float:
         """Return the share of members found at a given rate of false alarms.
@@ -80,33 +101,57 @@ class MembershipResult:
         return float(true[false <= fpr].max())
 
     def __repr__(self) -> str:
-        verdict = "LEAK DETECTED" if self.leak_detected else "no leak detected"
         low, high = self.interval
-        return (
-            f"MembershipResult({verdict}: AUC {self.auc:.3f}, 95% interval {low:.3f} to "
-            f"{high:.3f}, epsilon at least {self.epsilon_lower_bound:.2f})"
+        return describe(
+            self,
+            f"AUC {self.auc:.3f}, 95% interval {low:.3f} to {high:.3f}, epsilon at least "
+            f"{self.epsilon_lower_bound:.2f}",
         )
 
 
 def summarize(
-    scores: np.ndarray, is_member: np.ndarray, delta: float, seed: int
+    scores: np.ndarray,
+    is_member: np.ndarray,
+    delta: float,
+    seed: int,
+    unexamined: tuple[str, ...] = (),
 ) -> MembershipResult:
     """Turn the scores of members and non-members into a result."""
-    groups = scores[is_member], scores[~is_member]
+    members, others = scores[is_member], scores[~is_member]
     ranks = rankdata(scores)
     # For each row, the share of the other group that it beats.
-    wins = (ranks[is_member] - rankdata(groups[0])) / len(groups[1])
-    losses = (ranks[~is_member] - rankdata(groups[1])) / len(groups[0])
-    auc = float(wins.mean())
+    wins = (ranks[is_member] - rankdata(members)) / len(others)
+    losses = (ranks[~is_member] - rankdata(others)) / len(members)
+    auc, sizes = float(wins.mean()), (len(members), len(others))
     variance = sum(side.var() / max(len(side) - 1, 1) for side in (wins, losses))
-    # Perfect separation has no variance, but a few rows cannot prove it.
-    margin = max(1.96 * float(variance) ** 0.5, 1 / min(len(wins), len(losses)))
-    rng = np.random.default_rng(seed)
-    bound = _epsilon_bound(
-        rng.permutation(groups[0]), rng.permutation(groups[1]), delta
+    margin = float(t.ppf(0.975, max(min(sizes) - 1, 1)) * variance**0.5)
+    interval = (
+        max(min(auc - margin, _newcombe_bound(auc, *sizes)), 0.0),
+        min(max(auc + margin, 1 - _newcombe_bound(1 - auc, *sizes)), 1.0),
     )
-    interval = max(auc - margin, 0.0), min(auc + margin, 1.0)
-    return MembershipResult(auc, interval, bound, scores, is_member)
+    rng = np.random.default_rng(seed)
+    bound = _epsilon_bound(rng.permutation(members), rng.permutation(others), delta)
+    return MembershipResult(auc, interval, bound, scores, is_member, unexamined)
+
+
+def _newcombe_bound(auc: float, n_members: int, n_others: int) -> float:
+    """Return the least AUC from which the observed one is within chance."""
+    z, n_pairs = norm.ppf(0.975), n_members * n_others
+    observed = auc - 0.5 / n_pairs  # corrected for continuity
+
+    def excess(true: float) -> float:
+        ties = (1 - true) / (2 - true) + true / (1 + true)
+        variance = true * (1 - true) * (1 + ((n_members + n_others) / 2 - 1) * ties)
+        return observed - true - z * (variance / n_pairs) ** 0.5
+
+    return float(brentq(excess, 0, observed)) if observed > 0 else 0.0
+
+
+def _rate_at_least(hits: np.ndarray, trials: int) -> np.ndarray:
+    """Return the lower ends of many `rate_interval`s at once."""
+    return np.where(
+        hits > 0, beta.ppf(0.025, np.maximum(hits, 1), trials - hits + 1), 0
+    )
 
 
 def _epsilon_bound(members: np.ndarray, others: np.ndarray, delta: float) -> float:
@@ -117,8 +162,8 @@ def _epsilon_bound(members: np.ndarray, others: np.ndarray, delta: float) -> flo
     def ratios(found: np.ndarray, missed: np.ndarray, cuts: np.ndarray) -> np.ndarray:
         n_true = len(found) - np.searchsorted(np.sort(found), cuts)
         n_cleared = np.searchsorted(np.sort(missed), cuts)
-        tpr = rate_at_least(n_true, len(found), 0.025)
-        return (tpr - delta) / (1 - rate_at_least(n_cleared, len(missed), 0.025))
+        tpr = _rate_at_least(n_true, len(found))
+        return (tpr - delta) / (1 - _rate_at_least(n_cleared, len(missed)))
 
     trials = []
     for found, missed in ((members, others), (-others, -members)):

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.stats import t
+from scipy.stats import binomtest, ttest_ind_from_stats, ttest_rel
 
 from .._utils._intervals import Interval, mean_interval
+from ._verdict import describe
+
+_LEVEL = 0.025
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -16,9 +19,10 @@ class ReconstructionResult:
     Attributes
     ----------
     accuracy : float
-        The share of the attacked values that were guessed right.
+        The share of the attacked values that were guessed right. Gaps do not count.
     interval : (float, float)
-        Its 95% interval over samples of rows.
+        Its 95% interval for this release, over samples of rows, real and synthetic.
+        Another draw of a release's noise has an accuracy of its own.
     per_feature : ndarray of shape (n_attacked_columns,)
         The accuracy on each of `features`.
     features : list
@@ -28,19 +32,36 @@ class ReconstructionResult:
     baseline : float
         The best accuracy that the attacker reaches without the release.
     n_exact : int or None
-        For the informed attack, how many rows came back whole, with each value
-        within 1% of its column's standard deviation.
+        For the informed attack, how many rows came back whole, as the PCA received
+        them, with each value within 1% of its column's standard deviation.
     exact_features : list or None
         For the informed attack, the columns that came back that closely in every
-        attacked row, apart from those in which the rows all agree.
+        attacked row, apart from those in which the rows all agree. Matches that chance
+        can explain are left out, here and in `n_exact`.
     leak_detected : bool
         Whether any row or column came back whole, or `accuracy` is above both
         control and baseline, each by a one-sided test at 2.5%. False says that this
         attack found nothing, not that there is nothing to find.
-    X_reconstructed : ndarray of shape (n_attacked_rows, n_features)
-        The attacked rows, with guesses in the attacked columns.
+    X_reconstructed : ndarray or data frame of shape (n_attacked_rows, n_features)
+        The attacked rows, with guesses in the attacked columns. It is the members' kind
+        of table if they hold text, and otherwise an array.
     rows : ndarray of int
         The positions of the attacked rows among the members.
+    unexamined : tuple of str
+        Each fitted step that the audit did not examine. Any of them may leak, whatever
+        the verdict: an imputer or a ``MinMaxScaler`` can hold a row's value.
+    not_undone : tuple
+        The columns that were not attacked, because the steps before the PCA drop them,
+        mix them or merge their values. The PCA may still give something of them away.
+
+    See Also
+    --------
+    InformedReconstructionAttack, ReconstructionAttack : The audits that return it.
+
+    References
+    ----------
+    M. Giomi, F. Boenisch, C. Wehmeyer and B. Tasnadi, "A unified framework for
+    quantifying privacy risk in synthetic data", PoPETs, 2023, for the control.
 
     Examples
     --------
@@ -61,11 +82,12 @@ class ReconstructionResult:
     n_exact: int | None
     exact_features: list[Any] | None
     leak_detected: bool
-    X_reconstructed: np.ndarray
+    X_reconstructed: Any
     rows: np.ndarray
+    unexamined: tuple[str, ...] = ()
+    not_undone: tuple[Any, ...] = ()
 
     def __repr__(self) -> str:
-        verdict = "LEAK DETECTED" if self.leak_detected else "no leak detected"
         low, high = self.interval
         control = (
             "no control" if self.control is None else f"control {self.control:.3f}"
@@ -80,44 +102,57 @@ class ReconstructionResult:
             remark += " recovered whole"
         elif self.baseline > 0.95 and not self.leak_detected:
             remark = ", which leaves little room to see a leak: try a lower tolerance"
-        return (
-            f"ReconstructionResult({verdict}: accuracy {self.accuracy:.3f}, 95% interval "
-            f"{low:.3f} to {high:.3f}, {control}, baseline {self.baseline:.3f}"
-            f"{remark})"
+        elif self.leak_detected and self.control is None:
+            remark = (
+                ", but only non_members can tell a leak from what any PCA would show"
+            )
+        if self.not_undone:
+            remark += (
+                f"; columns not undone: {', '.join(map(repr, self.not_undone[:10]))}"
+            )
+            remark += f" and {len(self.not_undone) - 10} more" * (
+                len(self.not_undone) > 10
+            )
+        return describe(
+            self,
+            f"accuracy {self.accuracy:.3f}, 95% interval {low:.3f} to {high:.3f}, "
+            f"{control}, baseline {self.baseline:.3f}{remark}",
         )
 
 
-def summarize(
-    hits: np.ndarray,
-    baseline_hits: np.ndarray,
-    control_hits: np.ndarray | None,
-    n_exact: int | None = None,
-    exact_features: list[Any] | None = None,
-    **details: Any,
-) -> ReconstructionResult:
-    """Compare masks of right guesses, row by row: values in one row go together."""
-    by_row = hits.mean(axis=1)
-    gain = by_row - baseline_hits.mean(axis=1)
-    leak = _is_positive(gain.mean(), [gain])
-    if control_hits is not None:
-        control = control_hits.mean(axis=1)
-        leak = leak and _is_positive(by_row.mean() - control.mean(), [by_row, control])
-    return ReconstructionResult(
-        accuracy=float(hits.mean()),
-        interval=mean_interval(by_row),
-        per_feature=hits.mean(axis=0),
-        control=None if control_hits is None else float(control_hits.mean()),
-        baseline=float(baseline_hits.mean()),
-        n_exact=n_exact,
-        exact_features=exact_features,
-        leak_detected=leak or bool(n_exact or exact_features),
-        **details,
+def accuracies(hits: np.ma.MaskedArray, shared_variance: float = 0.0) -> dict[str, Any]:
+    """Return the fields of a result that follow from its right guesses."""
+    return {
+        "accuracy": float(hits.mean()),
+        "interval": mean_interval(_by_row(hits), shared_variance),
+        "per_feature": hits.mean(axis=0).filled(np.nan),
+    }
+
+
+def beats_baseline(hits: np.ma.MaskedArray, baseline: np.ma.MaskedArray) -> bool:
+    """Test two sets of guesses at the same rows: values in one row go together."""
+    ours, theirs = _by_row(hits), _by_row(baseline)
+    if np.ptp(ours - theirs) < 1e-9:
+        # Without spread there is no t statistic, and a sign test remains.
+        wins = len(ours) * int(hits.sum() > baseline.sum())
+        return bool(binomtest(wins, len(ours), alternative="greater").pvalue < _LEVEL)
+    return bool(ttest_rel(ours, theirs, alternative="greater").pvalue < _LEVEL)
+
+
+def beats_control(hits: np.ma.MaskedArray, control: np.ma.MaskedArray) -> bool:
+    """Test guesses at members against guesses at other rows, by Welch's test."""
+    if min(len(hits), len(control)) < 2:
+        return False
+    ours, theirs = (
+        (shares.mean(), shares.std(ddof=1), len(shares))
+        for shares in (_by_row(hits), _by_row(control))
     )
+    test = ttest_ind_from_stats(*ours, *theirs, equal_var=False, alternative="greater")
+    return bool(test.pvalue < _LEVEL)
 
 
-def _is_positive(difference: float, samples: list[np.ndarray]) -> bool:
-    freedom = min(map(len, samples)) - 1
-    if not freedom:
-        return bool(difference > 0)
-    error = sum(sample.var(ddof=1) / len(sample) for sample in samples) ** 0.5
-    return bool(difference > t.ppf(0.975, freedom) * error)
+def _by_row(hits: np.ma.MaskedArray) -> np.ndarray:
+    """Return each row's share of hits; with gaps, its pull on the overall share."""
+    right, known = hits.filled(False).sum(axis=1), hits.count(axis=1)
+    overall = right.sum() / known.sum()
+    return overall + (right - overall * known) / known.mean()

@@ -1,112 +1,182 @@
-"""What an attacker learns from a published PCA."""
+"""What an attacker learns from a published PCA, and the steps around it."""
 
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from sklearn.decomposition import PCA
+from sklearn.preprocessing import TargetEncoder
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._dp._domain import Domain, domain_of
-from .._steps._affine import Affine, affine_of_steps
-from .._steps._flatten import Step, flatten
-from .._utils._columns import Columns
-from .._utils._rows import Rows, check_rows, dense, like, row_blocks
+from .._dp._domain import Clipping
+from .._steps._branches import has_branches
+from .._steps._flatten import Step, flatten, is_sampler
+from .._steps._trace import transform
+from .._utils._rows import Rows, check_rows, dense, row_blocks, text_columns
+from .._utils._table import Table
 from ..projection._pca import PCAProjector
 from ..projection._private import DPPCA
+from ._blockwise import LazyRows
+
+
+class Sample(NamedTuple):
+    """A user's rows, and the PCA's inputs: what the steps before it make of them."""
+
+    table: Table
+    inputs: Rows
 
 
 @dataclass(frozen=True)
 class Release:
-    """The intercepted components, and all else that the fitted steps publish.
+    """The intercepted components, and all else that the PCA publishes.
 
-    `eigenvalues` are those of the Gram matrix. They, `mean` and `n_samples` are
-    None where the estimator does not hold them. `domain` is what DPPCA clips to.
+    `steps` are all of the estimator's, samplers too, with the PCA at `position`.
+    `eigenvalues` are those of the Gram matrix; they and `n_samples` are None where
+    the PCA does not hold them. `clipping` takes its inputs into that matrix.
     """
 
     steps: list[Step]
-    scaler: Affine
+    position: int
     components: np.ndarray
     eigenvalues: np.ndarray | None
-    mean: np.ndarray | None
     n_samples: int | None
-    domain: Domain | None
+    is_centred: bool
+    clipping: Clipping
+
+    @property
+    def step(self) -> Step:
+        """The PCA's step."""
+        return self.steps[self.position]
 
     @property
     def pca(self) -> Any:
         """The fitted PCA itself."""
-        return self.steps[-1].estimator
+        return self.step.estimator
 
-    def check_rows(self, X: Any) -> Rows:
-        """Validate more rows, which must have the training columns."""
-        return check_rows(X, self.steps[0].estimator)
+    @property
+    def transformers(self) -> list[Step]:
+        """The steps that a row passes through on its way to the PCA."""
+        return [s for s in self.steps[: self.position] if not is_sampler(s.estimator)]
 
-    def as_trained(self, raw: np.ndarray) -> np.ndarray:
-        """Return rows as they went into the Gram matrix, but for centring."""
-        scaled = self.scaler(raw)
-        return scaled if self.domain is None else self.domain.clip(scaled)
+    @property
+    def samplers(self) -> list[Step]:
+        """The steps that chose or made the PCA's training rows."""
+        return [s for s in self.steps[: self.position] if is_sampler(s.estimator)]
 
-    def centred(self, raw: np.ndarray) -> np.ndarray:
-        """Return rows as the components see them."""
-        scaled = self.scaler(raw)
-        return scaled if self.mean is None else scaled - self.mean
+    @property
+    def fitted_steps(self) -> list[Step]:
+        """Every step that learned from data, also those inside a ColumnTransformer."""
+        return list(_leaves(self.steps))
 
-    def unscale(self, scaled: np.ndarray) -> np.ndarray:
-        """Undo the steps before the PCA."""
-        matrix = self._scaling()
-        return (scaled - self.scaler.offset)[:, matrix.indices] / matrix.data
-
-    def outputs_of(self, columns: np.ndarray) -> np.ndarray:
-        """Return where input columns are once scaled: a ColumnTransformer reorders."""
-        return self._scaling().indices[columns]
-
-    def _scaling(self) -> sparse.csr_array:
-        first, *rest = self.scaler.factors or [
-            sparse.eye_array(len(self.scaler.offset))
-        ]
-        matrix = sparse.csr_array(first)
-        if rest or {*np.diff(matrix.indptr), *np.diff(matrix.tocsc().indptr)} != {1}:
-            raise ValueError(
-                "Only scalers may precede the PCA in a reconstruction attack, but columns"
-                f" are mixed or dropped by {', '.join(map(str, self.steps[:-1]))}. Attack "
-                "the PCA step alone, on the rows that it receives."
+    @property
+    def unrepeatable_step(self) -> Step | None:
+        """A step that gave the PCA training rows which the members do not give again."""
+        for step in _leaves(self.steps[: self.position]):
+            selects = hasattr(step.estimator, "sample_indices_") and not getattr(
+                step.estimator, "shrinkage", None
             )
-        return matrix
+            is_cross_fitted = isinstance(step.estimator, TargetEncoder)
+            if is_cross_fitted or (is_sampler(step.estimator) and not selects):
+                return step
+        return None
 
-    def check_trained_on(self, rows: Rows, n_rows: int, what: str) -> None:
-        """Refuse `rows` that are visibly not the training set: it would hide a leak."""
+    def unexamined(self, examined: Collection[Any]) -> tuple[str, ...]:
+        """Name each step that learned from data, but for the estimators `examined`."""
+        return tuple(
+            str(step).removeprefix("step ")
+            for step in self.fitted_steps
+            if not any(step.estimator is other for other in examined)
+        )
+
+    def read(self, X: Any) -> Sample:
+        """Validate a user's rows, which must have the training columns."""
+        if not self.transformers:
+            inputs = check_rows(X, self.pca)
+            return Sample(Table.of(X), inputs)
+        table = Table.of(X)
+        first = table.take(np.arange(1))
+        if not text_columns(first.data) and first.is_frame:
+            # scikit-learn 1.8's own steps do not check the names of a polars frame.
+            check_rows(first.data, self.transformers[0].estimator, finite=False)
+        shape = len(table), self.components.shape[1]
+        lazy = LazyRows(lambda rows: self.encode(table.take(rows)), shape, table.width)
+        return Sample(table, lazy.held_if_small())
+
+    def encode(self, table: Table) -> np.ndarray:
+        """Run the steps before the PCA, on a copy."""
+        if not self.transformers:
+            return table.numbers()
+        return dense(check_rows(transform(self.transformers, table).data, self.pca))
+
+    def as_trained(self, inputs: np.ndarray) -> np.ndarray:
+        """Return inputs as they went into the Gram matrix: clipped, centred, scaled."""
+        return self.clipping(inputs)
+
+    def as_inputs(self, trained: np.ndarray) -> np.ndarray:
+        """Undo the centring and the scaling of `as_trained`."""
+        return trained * self.clipping.scale + self.clipping.mean
+
+    def project(self, inputs: np.ndarray) -> np.ndarray:
+        """Return what the intercepted components keep of `inputs`."""
+        centred = (inputs - self.clipping.mean) / self.clipping.scale
+        return self.as_inputs(centred @ self.components.T @ self.components)
+
+    def multiplicities(self, n_rows: int) -> np.ndarray:
+        """Return how often the samplers passed each member on to the PCA."""
+        rows = np.arange(n_rows)
+        for step in [] if self.unrepeatable_step else self.samplers:
+            chosen = step.estimator.sample_indices_
+            if chosen.max() >= len(rows):
+                raise ValueError(
+                    f"{step} chose among more than these {n_rows} rows, so this cannot "
+                    "be its training set. Give exactly the rows that were passed to fit."
+                )
+            rows = rows[chosen]
+        return np.bincount(rows, minlength=n_rows)
+
+    def check_count(self, n_rows: int, what: str) -> None:
+        """Refuse a number of rows that is not the training set's."""
         if self.n_samples not in (None, n_rows):
             raise ValueError(
                 f"The PCA was fitted on {self.n_samples} rows, but {what} implies "
                 f"{n_rows}, so this cannot be its training set. Give exactly the rows "
                 "that were passed to fit."
             )
-        if rows is not None and not self.agrees_with(rows):
+
+    def check_trained_on(self, inputs: Rows, weights: np.ndarray, what: str) -> None:
+        """Refuse rows that are visibly not the training set: that would hide a leak."""
+        if not (self.samplers and self.unrepeatable_step):
+            self.check_count(int(weights.sum()), what)
+        if not self.agrees_with(inputs, weights):
+            order = ", in the same order" if self.samplers else ""
             raise ValueError(
                 f"The PCA was not fitted on {what}: their moments differ, so this cannot "
-                "be its training set. Give exactly the rows that were passed to fit."
+                f"be its training set. Give exactly the rows that fit was given{order}."
             )
 
-    def agrees_with(self, rows: Rows) -> bool:
-        """Whether an exact PCA has the moments of `rows`; any other passes."""
-        if not isinstance(self.pca, PCAProjector | PCA) or self.eigenvalues is None:
+    def agrees_with(self, inputs: Rows, weights: np.ndarray) -> bool:
+        """Whether an exact PCA has the moments of these rows; any other passes."""
+        is_exact = isinstance(self.pca, PCAProjector | PCA)
+        if not is_exact or self.eigenvalues is None or self.unrepeatable_step:
             return True
         lead = self.components[0]
-        scores = np.concatenate([self.centred(b) @ lead for _, b in row_blocks(rows)])
+        scores = np.concatenate(
+            [self.as_trained(b) @ lead for _, b in row_blocks(inputs)]
+        )
         if isinstance(self.pca, PCA):
             # Its eigenvalues may be approximate; its mean is exact but for float32.
-            offset = 0 if self.mean is None else np.abs(self.mean) @ np.abs(lead)
-            return bool(abs(scores.mean()) <= 1e-3 * (scores.std() + offset))
-        return bool(np.isclose(scores @ scores, self.eigenvalues[0], 1e-4, 1e-12))
+            offset = np.abs(self.clipping.mean) @ np.abs(lead)
+            mean = np.average(scores, weights=weights)
+            return bool(abs(mean) <= 1e-3 * (scores.std() + offset))
+        return bool(np.isclose(weights @ scores**2, self.eigenvalues[0], 1e-4, 0))
 
 
-def intercept(
-    estimator: Any, X: Any, n_intercepted: int | None
-) -> tuple[Release, Rows]:
-    """Find the first PCA in `estimator`; return its release, and `X` validated."""
-    steps = flatten(estimator)
-    for step in steps[:1]:
+def intercept(estimator: Any, n_intercepted: int | None) -> Release:
+    """Return the release of the first PCA in `estimator`."""
+    steps = flatten(estimator, samplers=True)
+    for step in flatten(estimator)[:1]:
         check_is_fitted(step.estimator)
     position = next(
         (i for i, step in enumerate(steps) if _is_pca(step.estimator)), None
@@ -117,8 +187,6 @@ def intercept(
             "(PCAProjector, DPPCA, SyntheticPCA or scikit-learn's), or a pipeline with one "
             "as a step. For one inside a ColumnTransformer, pass it and its own columns."
         )
-    rows = check_rows(X, steps[0].estimator)
-    scaler, _ = affine_of_steps(steps[:position], like(X, dense(rows[:32])))
     pca = steps[position].estimator
     n_samples = getattr(pca, "n_samples_", getattr(pca, "n_samples_seen_", None))
     eigenvalues = None
@@ -126,21 +194,20 @@ def intercept(
         eigenvalues = dense(pca.singular_values_) ** 2
     elif hasattr(pca, "explained_variance_") and n_samples is not None:
         eigenvalues = dense(pca.explained_variance_) * max(n_samples - 1, 1)
-    is_centred = getattr(pca, "center", True) and hasattr(pca, "mean_")
-    domain = None
-    if isinstance(pca, DPPCA):
-        columns = Columns(pca.n_features_in_, getattr(pca, "feature_names_in_", ()))
-        domain = domain_of(columns, pca.bounds, pca.data_norm)
-    release = Release(
-        steps[: position + 1],
-        scaler,
+    centres = getattr(pca, "center", True) or getattr(pca, "standardize", False)
+    is_centred = bool(centres and hasattr(pca, "mean_"))
+    ones = np.ones(pca.components_.shape[1])
+    return Release(
+        steps,
+        position,
         dense(pca.components_[:n_intercepted]),
         None if eigenvalues is None else eigenvalues[:n_intercepted],
-        dense(pca.mean_) if is_centred else None,
         None if n_samples is None else int(n_samples),
-        domain,
+        is_centred,
+        pca._clipping()
+        if isinstance(pca, DPPCA)
+        else Clipping(None, dense(pca.mean_) if is_centred else 0 * ones, ones),
     )
-    return release, rows
 
 
 def _is_pca(estimator: Any) -> bool:
@@ -149,3 +216,20 @@ def _is_pca(estimator: Any) -> bool:
         return False
     leading = components[:8]
     return np.allclose(leading @ leading.T, np.eye(len(leading)), atol=1e-4)
+
+
+def _leaves(steps: Sequence[Step]) -> Iterator[Step]:
+    """Yield the steps that learn from data, and look inside those with branches."""
+    for step in steps:
+        model = step.estimator
+        if has_branches(model):
+            children = getattr(model, "transformers_", None) or model.transformer_list
+            for name, child, *_ in children:
+                path = f"{step.name}__{name}" if step.name else name
+                yield from _leaves(flatten(child, path))
+        elif (
+            is_sampler(model)
+            or not hasattr(model, "__sklearn_tags__")
+            or get_tags(model).requires_fit
+        ):
+            yield step

@@ -125,7 +125,16 @@ def _jacobi_eigenpairs(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     roots, vectors, _, work, _, info = dgejsv(factor, joba=2, jobu=1, jobv=3, jobp=0)
     if info:
         raise linalg.LinAlgError("The eigenvalues did not converge. Rescale X.")
-    return np.pad(roots * work[0] / work[1], (0, len(gram) - rank)) ** 2, vectors.T
+    values = np.pad(roots * work[0] / work[1], (0, len(gram) - rank)) ** 2
+    # An entry that rounding leaves at 1e-16 still matters if its column holds 1e12.
+    # So take out of each vector, to first order, what it has of much larger ones.
+    gaps, whole = values[:, None] - values, np.triu(gram) + np.triu(gram, 1).T
+    for _ in range(3):
+        coupling = vectors.T @ whole @ vectors
+        is_slight = np.abs(coupling) < 1e-12 * gaps
+        angles = np.divide(coupling, gaps, out=np.zeros_like(gaps), where=is_slight)
+        vectors -= vectors @ angles
+    return values, vectors.T
 
 
 def _fix_signs(components: np.ndarray) -> np.ndarray:

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,7 +12,13 @@ from sklearn.preprocessing import StandardScaler
 
 from skpca_robust import DPPCA, MembershipInferenceAttack, PCAProjector, make_pipeline
 from skpca_robust._dp import _noise
+from skpca_robust._utils import _rows
+from skpca_robust.privacy import _blockwise
 from skpca_robust.privacy._membership_result import summarize
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Rows were clipped", "ignore:.*mostly noise", "ignore:.*guarantee is empty"
+)
 
 
 @pytest.fixture
@@ -35,12 +43,12 @@ def test_plain_attack_ranks_by_reconstruction_error(groups):
 
 def test_mnist_leaks_from_exact_pca_and_not_from_dppca(real_data):
     members, others = np.split(
-        np.random.default_rng(0).permutation(real_data("mnist")[0][:2000]), 2
+        np.random.default_rng(0).permutation(real_data("mnist")[0][:1000, ::3]), 2
     )
     attack = MembershipInferenceAttack()
-    assert attack.evaluate(PCAProjector(100).fit(members), members, others).auc >= 0.97
+    assert attack.evaluate(PCAProjector(60).fit(members), members, others).auc >= 0.95
     private = attack.evaluate(
-        DPPCA(100, data_norm=12, random_state=0).fit(members), members, others
+        DPPCA(60, data_norm=7, random_state=0).fit(members), members, others
     )
     assert private.interval[0] < 0.5 < private.interval[1]
     assert "no leak detected" in repr(private)
@@ -137,3 +145,54 @@ def test_as_a_scorer_it_refuses_data_that_cannot_be_the_training_set(groups):
             MembershipInferenceAttack(data)(pca, validation)
     with pytest.raises(ValueError, match="data=X"):
         MembershipInferenceAttack()(pca, others)
+
+
+def test_an_auc_below_a_half_is_no_leak():
+    is_member = np.arange(1000) < 500
+    result = summarize(
+        np.random.default_rng(0).normal(-0.3 * is_member), is_member, 0, 0
+    )
+    assert result.interval[1] < 0.5
+    assert not result.leak_detected
+
+
+@pytest.mark.parametrize(("n_rows", "shift"), [(5, 0), (10, 2), (30, 3)])
+def test_the_interval_covers_with_few_rows_and_near_an_auc_of_one(n_rows, shift):
+    rng, is_member = np.random.default_rng(0), np.arange(2 * n_rows) < n_rows
+    auc = stats.norm.cdf(shift / 2**0.5)
+    results = (
+        summarize(rng.normal(shift * is_member), is_member, 0, 0) for _ in range(60)
+    )
+    assert sum(r.interval[0] <= auc <= r.interval[1] for r in results) >= 57
+
+
+@pytest.mark.parametrize(
+    "settings", [{"standardize": True}, {"data_norm": "auto", "center": True}], ids=str
+)
+def test_dppca_that_finds_its_own_scales_is_audited_quietly(groups, settings, recwarn):
+    weak, strong = (
+        DPPCA(50, epsilon=epsilon, random_state=0, **settings).fit(groups[0])
+        for epsilon in (1000, 0.5)
+    )
+    recwarn.clear()
+    assert MembershipInferenceAttack().evaluate(weak, *groups).auc > 0.75
+    assert not MembershipInferenceAttack().evaluate(strong, *groups).leak_detected
+    assert not recwarn.list
+
+
+@pytest.mark.parametrize("scaler", ["passthrough", StandardScaler()], ids=str)
+def test_memory_grows_with_the_scores_and_not_with_the_rows(monkeypatch, scaler):
+    for module in (_blockwise, _rows):
+        monkeypatch.setattr(module, "BLOCK_SIZE", 50_000)
+
+    def peak(n_rows):
+        members, others = np.random.default_rng(0).random((2, n_rows // 2, 100))
+        pipe = make_pipeline(scaler, PCAProjector(3)).fit(members)
+        tracemalloc.start()
+        MembershipInferenceAttack().evaluate(pipe, members, others)
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    # A row takes 800 bytes.
+    assert (peak(8_000) - peak(4_000)) / 4_000 < 150

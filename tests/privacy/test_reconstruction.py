@@ -18,7 +18,7 @@ from skpca_robust import (
     ReconstructionAttack,
     make_pipeline,
 )
-from skpca_robust.privacy._schema import Judge
+from skpca_robust.privacy._matching import MatchRule
 
 
 class Fixed:
@@ -40,9 +40,9 @@ def table(n_rows, seed):
     return pd.DataFrame(X, columns=list("abcde"))
 
 
-def test_equation_1():
-    judge = Judge(np.arange(5), {4: np.array([2.0, 3.0])}, 0.5)
-    hits = judge.hits(np.array([-1, 0, 0, -2, 2]), np.array([100, 0, 1, -3, 3]))
+def test_the_tolerance_is_relative_to_the_guess():
+    rule = MatchRule(np.arange(5), {4: np.array([2.0, 3.0])}, 0.5)
+    hits = rule.hits(np.array([-1, 0, 0, -2, 2]), np.array([100, 0, 1, -3, 3]))
     assert hits.tolist() == [False, True, False, True, False]
 
 
@@ -53,7 +53,7 @@ def test_equation_1():
     ids=["plain", "scaled"],
 )
 @pytest.mark.parametrize("pca", [PCAProjector(4), PCA(4)], ids=repr)
-def test_agrees_with_a_direct_reading_of_the_slides(pca, scaler, sensitive):
+def test_agrees_with_a_direct_reading_of_kwatra_and_torra(pca, scaler, sensitive):
     members, synthetic = table(60, 0), table(40, 1)
     pipe = make_pipeline(scaler, pca).fit(members)
     V = pca.components_[:2]
@@ -143,24 +143,24 @@ def test_a_search_trains_the_synthesizer_once_a_fold():
     assert Counting.sizes == [15] * 3
 
 
-def test_all_of_a9a_in_under_2_gb(real_data):
-    X, _ = real_data("a9a")
+def test_distances_are_never_held_all_at_once():
+    """They would take 0.48 GB."""
+    X = (np.random.default_rng(0).random((12_000, 8)) < 0.5).astype(float)
     tracemalloc.start()
-    result = ReconstructionAttack(sensitive=[71, 72]).evaluate(
-        PCAProjector(3).fit(X), X
-    )
+    result = ReconstructionAttack(sensitive=[1, 2]).evaluate(PCAProjector(3).fit(X), X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert_array_equal(np.unique(result.X_reconstructed), [0, 1])
     assert result.X_reconstructed.shape == X.shape
-    assert peak < 0.5e9
+    assert peak < 0.1e9
 
 
 @pytest.mark.parametrize(
     ("steps", "settings", "message"),
     [
         ([RandomProjector(2)], {}, "no fitted PCA"),
-        ([VarianceThreshold(0.5), PCA(2)], {}, "Only scalers"),
+        ([VarianceThreshold(0.5), PCA(2)], {"sensitive": "c"}, "cannot be undone"),
+        ([RandomProjector(3), PCA(2)], {}, "No column.*RandomProjector"),
         ([PCA(2)], {"sensitive": "z"}, "'z', which X lacks"),
         ([PCA(2)], {"sensitive": 7}, "has 5 columns"),
         ([PCA(2)], {"sensitive": list("abcde")}, "leave others"),

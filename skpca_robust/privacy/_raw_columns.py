@@ -1,0 +1,121 @@
+"""A user's table as a matrix of numbers, and such a matrix as a table again."""
+
+from collections import Counter
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from .._utils import _frames
+from .._utils._rows import Rows, dense, is_polars, like, row_blocks, sample_rows
+from .._utils._table import Table
+from ._blockwise import ColumnStats, LazyRows
+from ._release import Release, Sample
+
+N_EXAMPLES = 500
+
+
+class RawColumns:
+    """The members' own columns. Text becomes codes, commonest first, and gaps NaN.
+
+    `typical` is a row of values that occur, and `examples` are the positions of some
+    rows that stand for all.
+    """
+
+    def __init__(self, release: Release, members: Sample) -> None:
+        self.table, self.has_steps = members.table, bool(release.transformers)
+        self.columns = self.table.columns
+        self.codes: dict[int, dict[Any, int]] = {}
+        for j in text_positions(self.table) if self.has_steps else ():
+            counts = Counter(v for v in self.table.column(j) if v is not None)
+            self.codes[j] = {v: i for i, (v, _) in enumerate(counts.most_common())}
+        self.values = self.read(members)
+        self.stats = ColumnStats.of(block for _, block in row_blocks(self.values))
+        self.examples = sample_rows(len(self.table), N_EXAMPLES, 0)
+        ordered = np.sort(dense(self.values[self.examples]), axis=0)
+        middle = (ordered == ordered).sum(axis=0, keepdims=True) // 2
+        medians = np.take_along_axis(ordered, middle, axis=0)[0]
+        self.typical = np.fmax(medians, self.stats.low)
+
+    def read(self, sample: Sample) -> Rows:
+        """Return the values of any rows; text that no member has gets the code -1."""
+        if not self.has_steps:
+            return sample.inputs
+        check_same_columns(sample.table, self.table)
+        numeric = [j for j in range(self.table.width) if j not in self.codes]
+
+        def compute(rows: np.ndarray) -> np.ndarray:
+            part = sample.table.take(rows)
+            values = np.empty((len(part), part.width))
+            values[:, numeric] = part.numbers(numeric)
+            for j, codes in self.codes.items():
+                entries = part.column(j)
+                values[:, j] = [
+                    np.nan if v is None else codes.get(v, -1) for v in entries
+                ]
+            return values
+
+        shape = len(sample.table), self.table.width
+        return LazyRows(compute, shape, shape[1]).held_if_small()
+
+    def filled(self, rows: Any) -> np.ndarray:
+        """Return the members' values at `rows`, with a typical one in each gap."""
+        values = dense(self.values[rows])
+        return np.where(np.isnan(values), np.nan_to_num(self.typical), values)
+
+    def write(self, values: np.ndarray) -> Table:
+        """Return the same kind of table as the members'."""
+        data = self.table.data
+        if not self.codes:
+            return Table(like(data, values))
+        columns: list[Any] = list(values.T)
+        for j, codes in self.codes.items():
+            gap = None if is_polars(data) else np.nan
+            entries = np.fromiter([*codes, gap], object)
+            columns[j] = entries[np.nan_to_num(values[:, j], nan=-1).astype(int)]
+        if not self.table.is_frame:
+            return Table(np.column_stack(columns))
+        kinds = {j: list(data.dtypes)[j] for j in self.codes}
+        if is_polars(data):
+            named = dict(zip(data.columns, (c.tolist() for c in columns), strict=True))
+            overrides = {data.columns[j]: kind for j, kind in kinds.items()}
+            frame = type(data)(named, schema_overrides=overrides)
+            return Table(frame.fill_nan(None))
+        frame = type(data)(dict(enumerate(columns))).astype(kinds)
+        return Table(frame.set_axis(data.columns, axis=1))
+
+    def report(self, values: np.ndarray, rows: np.ndarray) -> Any:
+        """Return guesses at the members `rows`: an array, or a table if there is text."""
+        if not self.codes:
+            return values
+        data = self.write(values).data
+        if hasattr(data, "iloc"):
+            data.index = self.table.data.index[rows]
+        return data
+
+    def labels(self, positions: Any) -> list[Any]:
+        """Return what the user calls these columns."""
+        return [self.columns.label(j) for j in positions]
+
+
+def text_positions(table: Table) -> list[int]:
+    """Return the columns that hold anything but numbers. "007" stays text."""
+    if table.is_frame:
+        unsure = np.flatnonzero(np.logical_not(_frames.holds_numbers(table.data)))
+    else:
+        unsure = np.arange(0 if table.data.dtype.kind in "biuf" else table.width)
+    return [
+        j
+        for j in unsure.tolist()
+        if not all(isinstance(v, Number | np.bool_ | None) for v in table.column(j))
+    ]
+
+
+def check_same_columns(first: Table, second: Table) -> None:
+    """Refuse tables that a ColumnTransformer takes alike, but that do not line up."""
+    names = [table.columns.names for table in (first, second)]
+    if first.width != second.width or (all(names) and names[0] != names[1]):
+        raise ValueError(
+            "Members and non-members must have the same columns, in the same order, but "
+            f"have {names[0][:8] or first.width} and {names[1][:8] or second.width}."
+        )
