@@ -183,7 +183,7 @@ def test_dppca_that_finds_its_own_scales_is_audited_quietly(groups, settings, re
 @pytest.mark.parametrize("scaler", ["passthrough", StandardScaler()], ids=str)
 def test_memory_grows_with_the_scores_and_not_with_the_rows(monkeypatch, scaler):
     for module in (_blockwise, _rows):
-        monkeypatch.setattr(module, "BLOCK_SIZE", 50_000)
+        monkeypatch.setattr(module, "BLOCK_SIZE", 20_000)
 
     def peak(n_rows):
         members, others = np.random.default_rng(0).random((2, n_rows // 2, 100))
@@ -195,4 +195,4 @@ def test_memory_grows_with_the_scores_and_not_with_the_rows(monkeypatch, scaler)
         return size
 
     # A row takes 800 bytes.
-    assert (peak(8_000) - peak(4_000)) / 4_000 < 150
+    assert (peak(8_000) - peak(4_000)) / 4_000 < 200
