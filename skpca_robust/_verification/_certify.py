@@ -12,13 +12,15 @@ from torch import Tensor
 from .._geometry._ball import Ball
 from .._model._relaxed import ReluModel
 from ._branching import prove
-from ._linear import LinearBounds
+from ._cells import prove_by_cells
+from ._linear import LinearBounds, certify_linear
 from ._program import Array, Program
 from ._quadratic import QuadraticBound
 from ._vertices import VertexBound
 
+__all__ = ["DEFAULT_EFFORT", "Verdicts", "certify", "certify_linear"]
+
 DEFAULT_EFFORT = 300
-_BLOCK_VALUES = 2**21
 # NumPy and SciPy each bring a pool of threads, and on small matrices the two fight.
 # The limit is the whole process's, so callers take turns, or one could fail to lift it.
 _THREAD_LIMIT = Lock()
@@ -29,20 +31,6 @@ class Verdicts(NamedTuple):
 
     proved: Tensor
     counterexamples: Tensor
-
-
-@torch.no_grad()
-def certify_linear(model: ReluModel, ball: Ball, labels: Tensor) -> Tensor:
-    """Return the rows that plain linear bounds prove."""
-    first = reduce(torch.matmul, model.factors)
-    widths = [first.shape[1], *(len(bias) for _, bias in model.layers)]
-    block = max(1, _BLOCK_VALUES // (2 * max(widths) * max(*widths, len(first))))
-    proved = torch.zeros(len(labels), dtype=torch.bool)
-    for start in range(0, len(labels), block):
-        rows = torch.arange(start, min(start + block, len(labels)))
-        margins = LinearBounds(model[rows], ball[rows], first).margins(labels[rows])
-        proved[rows] = (margins < 0).all(dim=1)
-    return proved
 
 
 @torch.no_grad()
@@ -71,7 +59,7 @@ class _RowSearch:
 
     def run(self, effort: int) -> bool:
         model, ball, label = self.model, self.ball, self.label
-        logits = self._logits(self.counterexample)
+        logits = self._logits(self.counterexample)[0]
         if logits.argmax() != label or not (ball.high > ball.low).any():
             return False
         bounds = LinearBounds(model, ball, self.first)
@@ -96,10 +84,11 @@ class _RowSearch:
         def breaks(x: Array) -> bool:
             return self._breaks(torch.from_numpy(program.perturbation(x))[None])
 
-        return all(
-            prove(bound(program.problem(label, target)), effort, breaks)
-            for target in targets
-        )
+        roots = (bound(program.problem(label, target)) for target in targets)
+        if all(prove(root, effort, breaks) for root in roots):
+            return True
+        is_broken = self.counterexample.any()
+        return not is_broken and prove_by_cells(bounds, label, effort, self._breaks)
 
     def _logits(self, u: Tensor) -> Tensor:
         model = self.model
@@ -108,12 +97,13 @@ class _RowSearch:
         )
         for weight, bias in model.layers:
             values = values.relu() @ weight + bias
-        return values[0]
+        return values
 
-    def _breaks(self, u: Tensor) -> bool:
-        u = self.ball.shrink(u.clamp(self.ball.low, self.ball.high))
-        logits = self._logits(u)
-        is_broken = bool(logits.max() > logits[self.label])
-        if is_broken:
-            self.counterexample = u
-        return is_broken
+    def _breaks(self, points: Tensor) -> bool:
+        """Move the points into the ball, and keep the worst if it changes the class."""
+        points = self.ball.shrink(points.clamp(self.ball.low, self.ball.high))
+        logits = self._logits(points)
+        margin, worst = (logits.amax(dim=1) - logits[:, self.label]).max(dim=0)
+        if margin > 0:
+            self.counterexample = points[worst][None]
+        return bool(margin > 0)

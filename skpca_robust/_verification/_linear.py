@@ -13,6 +13,31 @@ from ._support import loose_support, support
 
 # The share of a sum's magnitude that is set aside for our own float64 rounding.
 OWN_ROUNDING = 2.0**-40
+_BLOCK_VALUES = 2**21
+
+
+@torch.no_grad()
+def certify_linear(model: ReluModel, ball: Ball, labels: Tensor) -> Tensor:
+    """Return the rows that plain linear bounds prove."""
+    first = reduce(torch.matmul, model.factors)
+    widths = [first.shape[1], *(len(bias) for _, bias in model.layers)]
+    block = max(1, _BLOCK_VALUES // (2 * max(widths) * max(*widths, len(first))))
+    proved = torch.zeros(len(labels), dtype=torch.bool)
+    for start in range(0, len(labels), block):
+        rows = torch.arange(start, min(start + block, len(labels)))
+        margins = LinearBounds(model[rows], ball[rows], first).margins(labels[rows])
+        proved[rows] = (margins < 0).all(dim=1)
+    return proved
+
+
+def narrowest(model: ReluModel) -> tuple[Tensor, Tensor]:
+    """Return one row's gain and factors as two matrices, which meet where narrowest."""
+    widths = [factor.shape[1] for factor in model.factors]
+    cut = widths.index(min(widths)) + 1
+    first = reduce(torch.matmul, model.factors[:cut])
+    rest = model.factors[cut:] or [torch.eye(min(widths), dtype=first.dtype)]
+    first = first if model.gain is None else model.gain.T * first
+    return first, reduce(torch.matmul, rest)
 
 
 class LinearBounds:

@@ -7,14 +7,13 @@ the unstable units, layer after layer.
 """
 
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._geometry._ball import Ball
-from ._linear import LinearBounds
+from ._linear import LinearBounds, narrowest
 
 Array = NDArray[np.floating[Any]]
 
@@ -80,12 +79,10 @@ class Program:
         model = bounds.model
         self._n_columns = bounds.ball.low.shape[1]
         self._columns, self._middle, self._half, self._budget = _rescale(bounds.ball)
-        first, *rest = (factor.numpy() for factor in model.factors)
-        if model.gain is not None:
-            first = model.gain[0].numpy()[:, None] * first
+        first, rest = (factor.numpy() for factor in narrowest(model))
         first = first[self._columns]
         self._basis, triangle = np.linalg.qr(self._half[:, None] * first)
-        affine = reduce(np.matmul, rest, np.vstack([self._middle @ first, triangle]))
+        affine = np.vstack([self._middle @ first, triangle]) @ rest
         affine[0] += model.origin[0].numpy()
 
         self._layers: list[Units] = []

@@ -9,16 +9,21 @@ from .._geometry._ball import Ball
 def loose_support(ball: Ball, gradient: Tensor) -> Tensor:
     """Bound ``gradient @ u`` by the box and by the ball, each alone.
 
-    `gradient` has shape (n_rows, k, n_columns), and the bounds (n_rows, k).
+    `gradient` has shape (n_rows, k, n_columns), and the bounds (n_rows, k). Rows may
+    share a gradient of shape (1, k, n_columns).
     """
-    middle, half = (ball.high + ball.low) / 2, (ball.high - ball.low) / 2
-    by_box = (gradient @ middle[..., None] + gradient.abs() @ half[..., None])[..., 0]
+    up, down = gradient.relu(), gradient.neg().relu_()
+    by_box = _weigh(up, ball.high) - _weigh(down, ball.low)
     if ball.order == torch.inf:
         return by_box
     # A column counts only if it can move in the direction that helps.
-    size = gradient * ball.high.sign()[:, None]
-    size = size.clamp_min_(gradient * ball.low.sign()[:, None]).relu_()
-    length = size.amax(dim=2) if ball.order == 1 else size.square_().sum(dim=2).sqrt_()
+    can_rise, can_fall = ball.high.sign(), ball.low.sign().abs_()
+    if ball.order == 1:
+        length = (up * can_rise[:, None]).addcmul_(down, can_fall[:, None]).amax(dim=2)
+    else:
+        length = (
+            _weigh(up.square_(), can_rise) + _weigh(down.square_(), can_fall)
+        ).sqrt()
     return by_box.minimum(ball.radius * length)
 
 
@@ -43,3 +48,7 @@ def support(ball: Ball, gradient: Tensor) -> Tensor:
         move = (size / price).minimum(room)
         gains, cost = move * (size - price / 2 * move), ball.radius.square() / 2
     return torch.fmin(loose, gains.sum(dim=2) + price[..., 0] * cost)
+
+
+def _weigh(values: Tensor, weights: Tensor) -> Tensor:
+    return torch.einsum("nkd,nd->nk", values, weights)

@@ -67,9 +67,8 @@ class VertexBound:
             self.bound, self._best = bound, self._slopes
 
         used = order[: last + 1]
-        shares = np.diff(np.minimum(filled[: last + 1], 1), prepend=0) * (
-            rises[used] > 0
-        )
+        shares = self._room[used] - np.maximum(filled[: last + 1] - 1, 0)
+        shares *= rises[used] > 0
         self._shares *= 0.8
         self._shares[used] += 0.2 * shares
         t = self._centre + shares @ self._moves[used]
