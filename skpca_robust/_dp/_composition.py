@@ -11,8 +11,9 @@ from .._utils._extras import import_extra
 from ._noise import analytic_sigma, gaussian_delta
 
 # The accountant convolves by FFT, whose rounding swamps a smaller delta, and it
-# overflows at a larger epsilon.
-LEAST_DELTA, GREATEST_EPSILON = 1e-12, 1e4
+# overflows not far above this epsilon.
+LEAST_DELTA, GREATEST_EPSILON = 1e-12, 300.0
+_LEAST_NOISE = 0.06
 
 
 class Training(NamedTuple):
@@ -62,6 +63,7 @@ def calibrate(
     beside: tuple[tuple[float, float], ...] = (),
 ) -> Training:
     """Return the run with the least noise that, with `beside`, stays in the budget."""
+    epsilon = min(epsilon, GREATEST_EPSILON)
 
     def excess(log_noise: float) -> float:
         run = Training(sampling_rate, n_steps, math.exp(log_noise))
@@ -73,14 +75,12 @@ def calibrate(
     return Training(sampling_rate, n_steps, math.exp(log_noise))
 
 
-def check_accountable(epsilon: float, delta: float) -> None:
+def check_accountable(delta: float) -> None:
     """Refuse a budget that DP-SGD's accountant cannot work with."""
     import_extra("dp_accounting", "dp")
-    if delta < LEAST_DELTA or epsilon > GREATEST_EPSILON:
+    if delta < LEAST_DELTA:
         raise ValueError(
-            f"Private training needs a delta of at least {LEAST_DELTA:g} and an epsilon "
-            f"of at most {GREATEST_EPSILON:g}, got epsilon={epsilon:g} and "
-            f"delta={delta:g}."
+            f"Private training needs a delta of at least {LEAST_DELTA:g}, got {delta:g}."
         )
 
 
@@ -89,7 +89,10 @@ def _first_root(falling: Callable[[float], float], start: float) -> float:
     step = 0.3 if falling(start) > 0 else -0.3
     while (falling(start + step) > 0) == (step > 0):
         start += step
-    root = brentq(falling, start, start + step, xtol=1e-5)
+        # Where delta exceeds a row's chance of being drawn, no noise is too little.
+        if start < math.log(_LEAST_NOISE):
+            return start
+    root = brentq(falling, start, start + step, xtol=3e-5)
     while falling(root) > 0:
         root += 2e-5
     return root

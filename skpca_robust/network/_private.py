@@ -45,7 +45,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
     hidden_layer_sizes : sequence of int, default=(256,)
         The width of each ReLU layer. ``()`` gives logistic regression.
     epsilon : float, default=1.0
-        The privacy budget of one `fit`, at most 10,000.
+        The privacy budget of one `fit`. No more than 300 is ever spent.
     delta : float, default=1e-6
         The other half of the budget: at least 1e-12, and well below 1/n.
     classes : array-like or None, default=None
@@ -232,7 +232,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         for size in self._hidden_sizes():
             check_count(size, "hidden_layer_sizes")
         check_budget(self.epsilon, self.delta)
-        check_accountable(self.epsilon, self.delta)
+        check_accountable(self.delta)
         self._schedule()
         if self._is_adversarial:
             self._threat()

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from sklearn.frozen import FrozenEstimator
 
 from .._dp._composition import (
+    GREATEST_EPSILON,
     calibrate,
     check_accountable,
     composed_epsilon,
@@ -108,7 +109,8 @@ def _share(steps: list[PrivateStep], epsilon: float, delta: float) -> list[Budge
     """Give each step a budget. Only a pipeline's last step can be a classifier."""
     schedule = steps[-1]._schedule()
     if schedule:
-        check_accountable(epsilon, delta)
+        check_accountable(delta)
+        epsilon = min(epsilon, GREATEST_EPSILON)
     elif len(steps) == 1:
         return [(epsilon, delta if steps[0].delta else 0.0)]
     is_pure = [not (step.delta and delta) for step in steps[: -1 if schedule else None]]

@@ -4,7 +4,6 @@ import math
 import textwrap
 from collections.abc import Collection
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, Context
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
@@ -12,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._dp._composition import Training, composed_epsilon
 from .._dp._step import check_budget, empty_guarantees, warn_of
 from .._steps._flatten import Step
-from ._verdicts import NOT_PRIVATE, StepVerdict, judge
+from ._verdicts import NOT_PRIVATE, StepVerdict, judge, rounded_up
 
 _WIDTH = 88
 
@@ -62,11 +61,9 @@ class PrivacyReport:
             lines.append(start + ("\n" + " " * len(start)).join(wrapped))
         if not self.is_private:
             return "\n".join(["NOT PRIVATE: no epsilon holds for this model.", *lines])
-        # Round up, but not for the last bits of a float.
-        epsilon = Context(3, ROUND_CEILING).create_decimal(f"{self.epsilon:.12g}")
         return "\n".join(
             [
-                f"Private: epsilon {float(epsilon):g} at delta {self.delta:g}, "
+                f"Private: epsilon {rounded_up(self.epsilon)} at delta {self.delta:g}, "
                 "for replacing one row.",
                 *lines,
                 "This covers one fit, with settings chosen without looking at the rows.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,11 @@ class StepVerdict:
 
 
 Finding = tuple[StepVerdict, Spend | None]
+
+
+def rounded_up(cost: float) -> str:
+    """Write three digits that do not understate, but for a float's last bits."""
+    return f"{float(Context(3, ROUND_CEILING).create_decimal(f'{cost:.12g}')):g}"
 
 
 def children(step: Step, *, fitted: bool) -> list[Step] | None:
@@ -126,7 +132,7 @@ def _judge_private(step: Step, spend: Spend) -> Finding:
     noise = "Gaussian noise" if spend.delta else "Laplace noise"
     if spend.training:
         noise = f"{spend.training[1]} steps of DP-SGD"
-    reason = f"epsilon {spend.epsilon:.3g}, delta {spend.delta:.3g}, by {noise}"
+    reason = f"epsilon {rounded_up(spend.epsilon)}, delta {rounded_up(spend.delta)}, by {noise}"
     return _finding(step, PRIVATE, reason, spend)
 
 

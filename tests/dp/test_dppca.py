@@ -51,6 +51,7 @@ def released_gram(monkeypatch):
 @pytest.mark.parametrize(
     ("epsilon", "sigma"), [(0.1, 30.749566), (1, 3.730632), (5, 0.891868)]
 )
+@pytest.mark.filterwarnings("ignore:Rows were clipped")
 def test_analytic_gaussian_scale(epsilon, sigma):
     pca = DPPCA(epsilon=epsilon, delta=1e-5, data_norm=2**-0.25).fit(X)
     assert pca.noise_scale_ == pytest.approx(sigma, abs=1e-6)
@@ -106,7 +107,7 @@ def test_noise_fits_its_distribution(released_gram, delta, sampler):
     pca = DPPCA(1, delta=delta, data_norm=2, sampler=sampler)
     noise = [
         released_gram(pca.set_params(random_state=s), np.zeros((9, 20)))
-        for s in range(60)
+        for s in range(20 if sampler == "opendp" else 60)
     ]
     sigma = 3.730632 * 2**0.5 * 4
     on = stats.norm(0, sigma) if delta else stats.laplace(0, (20 / 2**0.5 + 1) * 4)

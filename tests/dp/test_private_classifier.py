@@ -11,7 +11,7 @@ from second_accountant import replace_one_delta
 from sklearn.datasets import make_blobs
 from torch import nn
 
-from skpca_robust import DPPCA, DPMLPClassifier
+from skpca_robust import DPPCA, DPMLPClassifier, privacy_report
 from skpca_robust._dp._composition import Training, calibrate
 from skpca_robust._dp._noise import analytic_sigma
 from skpca_robust.network import _private_training
@@ -203,7 +203,6 @@ def test_the_callers_torch_settings_change_nothing():
     [
         ({"delta": 0}, "delta of at least 1e-12"),
         ({"delta": 1e-20}, "delta of at least 1e-12"),
-        ({"epsilon": 1e9}, "at most 10000"),
         ({"epsilon": 1e-12}, "cannot be computed"),
         ({"sampling_rate": 64}, "divide it by the number of rows"),
         ({"sampling_rate": 0}, "sampling_rate"),
@@ -219,9 +218,13 @@ def test_bad_settings_are_refused(params, message):
         quick(**params).fit(X, Y)
 
 
+@pytest.mark.filterwarnings("ignore:.*guarantee is empty")
 def test_an_empty_guarantee_gets_a_warning():
     with pytest.warns(UserWarning, match="guarantee is empty"):
         quick(delta=0.01).fit(X, Y)
+    with pytest.warns(UserWarning, match="guarantee is empty"):
+        mlp = quick(epsilon=1e9).fit(X, Y)
+    assert 299 < privacy_report(mlp).epsilon <= 300
 
 
 @pytest.mark.parametrize(
@@ -232,3 +235,7 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch, module, extra, esti
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=rf"pip install '\.\[{extra}\]'"):
         estimator.fit(X, Y)
+
+
+def test_calibration_ends_where_no_noise_would_be_too_little():
+    assert 0.01 < calibrate(1, 0.5, 0.2, 1).noise_multiplier < 0.1
