@@ -12,17 +12,36 @@ import skpca_robust
 from skpca_robust.__main__ import main
 
 SOURCE = Path(skpca_robust.__file__).parent
-LAYERS = ["plot", "robustness", "network", "privacy", "attacks", "projection"]
-NEED_TORCH = {"torch", "skorch", "attacks", "_balls", "_device", "_threat"}
+LAYERS = [
+    *(
+        "plot",
+        "robustness",
+        "network",
+        "_evasion",
+        "_verification",
+        "_model",
+        "_geometry",
+    ),
+    *("privacy", "_steps", "projection", "_synthesis", "_dp", "_threat", "_utils"),
+]
 
 
-def test_import_is_silent_and_light():
-    heavy = {"ctgan", "foolbox", "matplotlib"}
-    code = f"import sys, skpca_robust; print(*{heavy} & set(sys.modules))"
+def test_what_needs_no_torch_loads_none():
+    heavy = {"ctgan", "foolbox", "matplotlib", "torch"}
+    code = (
+        "import sys, skpca_robust as sr; "
+        "sr.DPPCA, sr.Threat, sr.MembershipInferenceAttack, sr.datasets.fetch_mnist; "
+        f"print(*{heavy} & set(sys.modules))"
+    )
     run = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert (run.stdout.strip(), run.stderr) == ("", "")
+
+
+def test_each_folder_is_a_layer_and_little_lies_at_the_root():
+    assert {path.parent.name for path in SOURCE.glob("*/*.py")} == set(LAYERS)
+    assert len(list(SOURCE.glob("_[a-z]*.py"))) <= 3
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -33,11 +52,18 @@ def test_imports_point_down(layer):
             if isinstance(node, ast.Import):
                 imported |= {alias.name.split(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and node.level != 1:
-                imported.add(node.module.split(".")[0])
+                imported.add((node.module or "skpca_robust").split(".")[0])
     assert imported
-    assert not imported & set(LAYERS[: LAYERS.index(layer)])
-    if layer in ("privacy", "projection"):
-        assert not imported & NEED_TORCH
+    assert not imported & {"skpca_robust", *LAYERS[: LAYERS.index(layer)]}
+    # CTGAN brings torch with it, and is imported on use.
+    if LAYERS.index(layer) >= LAYERS.index("privacy") and layer != "_synthesis":
+        assert not imported & {"torch", "skorch"}
+
+
+@pytest.mark.parametrize("name", skpca_robust.__all__)
+def test_each_public_docstring_points_onward(name):
+    text = getattr(skpca_robust, name).__doc__
+    assert all(f"{part}\n" in text for part in ("See Also", "References", "Examples"))
 
 
 def test_quick_start_prints_the_search_and_saves_its_figure(tmp_path, capsys):

@@ -39,10 +39,10 @@ class Best:
 
     def offer(self, rows: Tensor, u: Tensor, logits: Tensor) -> None:
         """Keep each `u` that leads by more than earlier ones. `rows` may repeat."""
-        if self.ball.step is not None:
-            u = self.ball[rows].round(u)
-            logits = self.model[rows].logits(u)
         margin = margins(logits, self.labels[rows])
+        if self.ball.step is not None and (wins := margin >= 0).any():
+            rows, u = rows[wins], self.ball[rows[wins]].round(u[wins])
+            margin = margins(self.model[rows].logits(u), self.labels[rows])
         better = ((margin >= 0) & (margin > self.margin[rows])).nonzero()[:, 0]
         if not len(better):
             return

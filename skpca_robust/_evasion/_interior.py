@@ -6,8 +6,9 @@ from torch import Tensor
 from .._model._heads import Objective
 from ._best import Best, margins
 
-_N_STARTS = 4
-_SAMPLES_PER_START = 32
+_N_SAMPLES = 128
+# At these steps, only so many of a round's best points go on.
+_SURVIVORS = {0: 32, 4: 8, 9: 3}
 _BLOCK_VALUES = 2**20
 _DECAY = 0.85
 _CYCLE = 20
@@ -35,29 +36,26 @@ def search_outward(best: Best, steps: int) -> None:
 
 
 def search_from_samples(best: Best, steps: int, rounds: int, seed: int) -> None:
-    """Sample each ball at all scales, and ascend from the best samples."""
+    """Sample each ball at all scales, and ascend from ever fewer of the samples."""
+    rows, width = best.is_open.nonzero()[:, 0], best.u.shape[1]
+    if not rounds or not len(rows):
+        return
+    # The same draws serve all rows, so no row depends on the others.
     generator = torch.Generator().manual_seed(seed)
-    count, width = _N_STARTS * _SAMPLES_PER_START, best.u.shape[1]
+    draws = zip(*(_draw(width, generator) for _ in range(rounds)), strict=True)
+    directions, shares = (torch.cat(part).to(best.u) for part in draws)
     widest = max(width, *(values.shape[1] for values in best.clean))
-    for round_ in range(rounds):
-        # The same draws serve all rows, so no row depends on the others.
-        draws = [draw.to(best.u) for draw in _draw(count, width, generator)]
-        rows = best.is_open.nonzero()[:, 0]
-        if not len(rows):
-            return
-        blocks = rows.split(max(1, _BLOCK_VALUES // (count * widest)))
-        starts = zip(*(_sample(best, block, *draws) for block in blocks), strict=True)
-        rows, u, size = map(torch.cat, starts)
-        for block in torch.arange(len(rows)).split(max(1, _BLOCK_VALUES // widest)):
-            _ascend(best, rows[block], u[block], size[block], steps, round_ % 2 == 0)
+    size = max(1, _BLOCK_VALUES // (len(shares) * widest))
+    for block in rows.split(size * _N_SAMPLES // _SURVIVORS[0]):
+        starts = (_sample(best, part, directions, shares) for part in block.split(size))
+        _ascend(best, *map(torch.cat, zip(*starts, strict=True)), steps=steps)
 
 
-def _draw(count: int, width: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+def _draw(width: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Return directions, and the share of the way to go in each column."""
-    options = {"generator": generator, "dtype": torch.float32}
-    directions = torch.randn(count, width, **options)  # type: ignore[call-overload]
-    shares = torch.rand(count, width, **options)  # type: ignore[call-overload]
-    surface, ray, inside, near = shares.view(_N_STARTS, -1, width)
+    directions, shares = torch.empty(2, _N_SAMPLES, width, dtype=torch.float32)
+    directions.normal_(generator=generator)
+    surface, ray, inside, near = shares.uniform_(generator=generator).view(4, -1, width)
     surface.fill_(1)
     ray.copy_(ray[:, :1].sqrt().expand_as(ray))
     inside.sqrt_()
@@ -68,47 +66,53 @@ def _draw(count: int, width: int, generator: torch.Generator) -> tuple[Tensor, T
 def _sample(
     best: Best, rows: Tensor, directions: Tensor, shares: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the best sample of each kind for each row, and how far out it is."""
+    """Return the best of every few samples: its row, itself, and how far out it is."""
     copies = rows.repeat_interleave(len(directions))
-    shares = shares.repeat(len(rows), 1)
-    u = best.ball[copies].linear_maximiser(directions.repeat(len(rows), 1)) * shares
+    ball, shares = best.ball[copies], shares.repeat(len(rows), 1)
+    u = ball.round(ball.linear_maximiser(directions.repeat(len(rows), 1)) * shares)
     logits = best.model[copies].logits(u)
     best.offer(copies, u, logits)
-    winners = (
-        margins(logits, best.labels[copies]).view(-1, _SAMPLES_PER_START).argmax(1)
-    )
-    winners += _SAMPLES_PER_START * torch.arange(len(winners), device=winners.device)
+    margin = margins(logits, best.labels[copies])
+    winners = _leaders(margin, _N_SAMPLES // _SURVIVORS[0], 1)
     return copies[winners], u[winners], shares[winners].amax(dim=1, keepdim=True)
 
 
-def _ascend(
-    best: Best, rows: Tensor, u: Tensor, size: Tensor, steps: int, by_chords: bool
-) -> None:
+def _leaders(scores: Tensor, group: int, count: int) -> Tensor:
+    """Return the positions of the `count` highest in each run of `group` scores."""
+    leaders = scores.view(-1, group).topk(count).indices
+    return (leaders + group * torch.arange(len(leaders)).to(leaders)[:, None]).flatten()
+
+
+def _ascend(best: Best, rows: Tensor, u: Tensor, size: Tensor, *, steps: int) -> None:
     """Take ever shorter steps, measured against the set so that units do not matter.
 
-    A step runs along the set's chord in the gradient's direction, which reaches faces
-    exactly, or toward the linear maximiser, which needs no projection.
+    Half of the points step along the set's chord in the gradient's direction, which
+    reaches faces exactly. Half step toward the linear maximiser, which needs no
+    projection.
     """
-    model, ball, labels = best.model[rows], best.ball[rows], best.labels[rows]
+    by_chords = (torch.arange(len(rows), device=u.device) % 2 == 0)[:, None]
+    record, group = torch.full_like(size[:, 0], -torch.inf), _SURVIVORS[0]
+    model, ball = best.model[rows], best.ball[rows]
     for step in range(steps + 1):
         trace = model.head.trace(model.features(u))
         best.offer(rows, u, trace[-1])
-        keep = best.is_open[rows].nonzero()[:, 0]
+        record = record.maximum(margins(trace[-1], best.labels[rows]))
+        keep = _leaders(record, group, group := _SURVIVORS.get(step, group))
+        keep = keep[best.is_open[rows[keep]]]
         if step == steps or not len(keep):
             return
-        if len(keep) < 0.8 * len(rows):
+        if len(keep) < len(rows):
             model, ball = model[keep], ball[keep]
-            rows, u, size, labels, *trace = (
-                values[keep] for values in (rows, u, size, labels, *trace)
+            rows, u, size, record, by_chords, *trace = (
+                values[keep] for values in (rows, u, size, record, by_chords, *trace)
             )
-        gradient = model.to_input(model.head.gradient(trace, _margin(labels)), u)
-        share = size * _DECAY ** (step % _CYCLE)
+        gradient = model.head.gradient(trace, _margin(best.labels[rows]))
+        gradient = model.to_input(gradient, u)
         corner = ball.linear_maximiser(gradient)
-        if by_chords:
-            chord = corner - ball.linear_maximiser(-gradient)
-            u = ball.project(u.addcmul(chord, share / 4).clamp_(ball.low, ball.high))
-        else:
-            u = u.lerp(corner, share * 0.6)
+        share = size * _DECAY ** (step % _CYCLE)
+        along = u.addcmul(corner - ball.linear_maximiser(-gradient), share / 2)
+        along = ball.project(along.clamp_(ball.low, ball.high))
+        u = along.where(by_chords, u.lerp(corner, share * 0.8))
 
 
 def _margin(labels: Tensor) -> Objective:

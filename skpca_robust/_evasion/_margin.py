@@ -39,9 +39,9 @@ class MarginAttack:
     steps : int, default=20
         The most steps in one ascent.
     restarts : int, default=3
-        The most further ascents for a target that came close, and the rounds of
-        sampling. All but dense ReLU networks on 256 columns or more get four times
-        as many ascents.
+        The most further ascents for a target that came close; with few columns, the
+        rounds of sampling. All but dense ReLU networks on 256 columns or more get four
+        times as many ascents.
     max_rivals : int, default=9
         How many of the likeliest other classes to target. This caps the cost where
         there are many classes.
@@ -90,10 +90,12 @@ def margin_attack(
     if is_small and model.is_relu:
         _close_proved_rows(best)
     n_targets = best.clean[-1].shape[1] if model.is_linear else effort.max_rivals
-    search_extremes(best, effort.steps, effort.restarts, n_targets, seed)
+    # Sampling finds more than restarts do, where it can be used.
+    search_extremes(
+        best, effort.steps, effort.restarts * (not is_small), n_targets, seed
+    )
     search_outward(best, effort.steps)
-    if is_small:
-        search_from_samples(best, effort.steps, effort.restarts, seed)
+    search_from_samples(best, effort.steps, effort.restarts * is_small, seed)
     return best.u
 
 

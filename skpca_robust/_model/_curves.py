@@ -41,6 +41,7 @@ class LocalCurves:
     low: Tensor
     high: Tensor
     gain: Tensor
+    needs_local_slopes: bool
     is_linearised: bool = False
 
     @classmethod
@@ -49,7 +50,9 @@ class LocalCurves:
     ) -> Self:
         """Measure the curves at the rows, and at the ends of their boxes."""
         base = torch.from_numpy(curves(X.numpy(force=True).astype(np.float64)))
-        local = cls(curves, threat, X, base, ball.low, ball.high, base)
+        # A step in L-inf follows signs alone, and a monotone curve keeps its sign.
+        is_local = ball.order != torch.inf or not curves.has_one_path_each
+        local = cls(curves, threat, X, base, ball.low, ball.high, base, is_local)
         return replace(local, gain=local._secant(ball.low, ball.high))
 
     def __getitem__(self, rows: Tensor) -> Self:
@@ -73,7 +76,7 @@ class LocalCurves:
     def to_input(self, gradient: Tensor, u: Tensor | None) -> Tensor:
         """Turn a gradient on the paths into one on `u`; without `u`, on average."""
         slope = self.gain
-        if u is not None and not self.is_linearised:
+        if u is not None and not self.is_linearised and self.needs_local_slopes:
             # A little of the mean slope leads off a flat stretch.
             width = (self.high - self.low) / 16
             near = (u - width).maximum(self.low), (u + width).minimum(self.high)

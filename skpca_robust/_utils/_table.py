@@ -68,7 +68,9 @@ class Table:
 
     def select(self, positions: Positions) -> Self:
         """Return some columns."""
-        return type(self)(getattr(self.data, "iloc", self.data)[:, list(positions)])
+        return type(self)(
+            getattr(self.data, "iloc", self.data)[:, [*map(int, positions)]]
+        )
 
     def column(self, position: int) -> np.ndarray:
         """Return one column as Python objects, with None for each gap."""

@@ -41,7 +41,9 @@ def check_callers(seen_by: Any, is_shorthand: bool) -> None:
     """
     for caller in _fitting():
         if isinstance(caller, BaggingClassifier):
-            keeps_columns = caller.max_features in (1.0, caller.n_features_in_)
+            keeps_columns = caller.max_features == (
+                1 if isinstance(caller.max_features, float) else caller.n_features_in_
+            )
             if caller.bootstrap_features or not keeps_columns:
                 raise ValueError(
                     "BaggingClassifier hands each adversarial classifier other columns "

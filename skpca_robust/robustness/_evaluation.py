@@ -15,10 +15,12 @@ from tqdm.auto import tqdm
 from .._evasion._linear import is_exact
 from .._evasion._registry import Context, is_default, make_attack
 from .._evasion._search import cross_entropy
+from .._geometry._ball import Ball
 from .._geometry._device import check_device
 from .._model._export import export
 from .._model._local import LocalModel
 from .._model._pipeline import Batch, FittedPipeline
+from .._model._relaxed import ReluModel
 from .._model._swaps import KEEP, MISSING
 from .._threat._resolved import ResolvedThreat
 from .._threat._threat import Threat, budgets
@@ -26,7 +28,7 @@ from .._utils._labels import check_labels
 from .._utils._params import draw_seed
 from .._utils._rows import check_rows, float_dtype, sample_rows
 from .._utils._table import Table
-from .._verification._certify import DEFAULT_EFFORT, certify
+from .._verification._certify import DEFAULT_EFFORT, Verdicts, certify
 
 # Each norm, with one radius for all rows of a block or one for each.
 Budgets = Sequence[tuple[str, Any]]
@@ -34,7 +36,7 @@ Budgets = Sequence[tuple[str, Any]]
 _BLOCK_SIZE = {"cpu": 2**20, "cuda": 2**24}
 _MAX_BLOCK_ROWS = {"cpu": 2048, "cuda": 16384}
 # So that the progress bar moves while a network is being certified.
-_CERTIFIED_BLOCK_ROWS = 128
+_CERTIFIED_ROWS = 64
 _N_PROPOSED_SWAPS = 64
 _MIN_ROWS_TO_CALL_CONSTANT = 10
 
@@ -112,8 +114,6 @@ class Evaluation:
     def blocks(self) -> Iterator[Block]:
         """Yield the rows in blocks, so that working memory stays flat."""
         size, answers = self._block_rows, set()
-        if self.effort and not self.pipeline.model.is_linear:
-            size = min(size, _CERTIFIED_BLOCK_ROWS)
         quiet = not self.settings.verbose
         with tqdm(total=len(self.rows), unit="row", disable=quiet) as progress:
             for start in range(0, len(self.rows), size):
@@ -171,7 +171,7 @@ class Evaluation:
                     continue
                 chosen, piece = rows[part], batch.take(part)
                 model, ball = self.pipeline.relaxed(piece, norm, radius[chosen])
-                verdicts = certify(model, ball, labels[chosen].cpu(), self.effort)
+                verdicts = self._certify(model, ball, labels[chosen].cpu())
                 proved[chosen[~verdicts.proved.numpy()]] = False
                 # Behind curves, a counterexample is one to their relaxation alone.
                 if model.gain is None and verdicts.counterexamples.any():
@@ -202,6 +202,19 @@ class Evaluation:
             whole = rows.astype(given.dtype)
             rows = whole if (whole == rows).all() else rows
         return type(given)(rows) if sparse.issparse(given) else rows
+
+    def _certify(self, model: ReluModel, ball: Ball, labels: torch.Tensor) -> Verdicts:
+        parts = torch.arange(len(labels)).split(
+            _CERTIFIED_ROWS if model.layers else 2**16
+        )
+        quiet, verdicts = not self.settings.verbose, []
+        with tqdm(total=len(labels), desc="proving", leave=False, disable=quiet) as bar:
+            for rows in parts:
+                verdicts.append(
+                    certify(model[rows], ball[rows], labels[rows], self.effort)
+                )
+                bar.update(len(rows))
+        return Verdicts(*map(torch.cat, zip(*verdicts, strict=True)))
 
     def _movable(self, limits: Budgets, n_rows: int) -> list[tuple[str, np.ndarray]]:
         """Give each row its radius, as a column, if any numeric column can move."""
