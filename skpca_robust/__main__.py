@@ -1,6 +1,7 @@
-"""Choose the number of components on robust accuracy, and plot the search."""
+"""Choose the number of components on robust accuracy, prove it, and plot the search."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ _JOBS: dict[str, tuple[Any, list[int], float, dict[str, Any]]] = {
     "fashion-mnist": (fetch_fashion_mnist, [6, 16, 65, 319], 1.0, {"max_epochs": 2}),
 }
 _N_FOLDS = 3
+_N_PROVED_ROWS = {"digits": 150, "mnist": 500, "fashion-mnist": 500}
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -54,7 +56,7 @@ def main(arguments: list[str] | None = None) -> None:
         parser.exit(1, f"{error}\n")
 
     mlp = RobustMLPClassifier(
-        adversarial=True, learning_rate=3e-3, random_state=0, **settings
+        adversarial=True, attack="fast", learning_rate=3e-3, random_state=0, **settings
     )
     pipe = Pipeline([("pca", PCAProjector()), ("mlp", mlp)])
     scorer = RobustnessScorer(norm="l2", eps=eps, max_samples=2000)
@@ -84,8 +86,9 @@ def main(arguments: list[str] | None = None) -> None:
     )
     for m, clean, robust in zip(sizes, *means, strict=True):
         print(f"{m:4d}  {clean:8.1%}  {robust:15.1%}")
-    held_out = RobustnessScorer(norm="l2", eps=eps).evaluate(search, X_test, y_test)
-    print(f"Best m: {sizes[search.best_index_]}. On held-out rows:\n{held_out}")
+    print(f"Best m: {sizes[search.best_index_]}. Attacked and proved on held-out rows:")
+    prover = replace(scorer, certify=True, max_samples=_N_PROVED_ROWS[options.dataset])
+    print(prover.evaluate(search, X_test, y_test))
     SearchCurveDisplay.from_search(search, ax=figure.subplots(1, 2))
     figure.savefig(options.figure, dpi=120)
     print(f"Saved {options.figure}")

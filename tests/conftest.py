@@ -23,6 +23,16 @@ def model(digits):
 
 
 @pytest.fixture(scope="session")
+def deep_model(digits):
+    """A network on which a cheap certificate leaves a gap."""
+    X, _, y, _ = digits
+    mlp = RobustMLPClassifier(
+        (32, 32), learning_rate=0.01, max_epochs=10, random_state=0
+    )
+    return mlp.fit(X, y)
+
+
+@pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("SKPCA_ROBUST_DATA"):
         pytest.skip("set SKPCA_ROBUST_DATA to run tests on the real data sets")

@@ -76,6 +76,7 @@ def test_quick_start_prints_the_search_and_saves_its_figure(tmp_path, capsys):
     assert len(table) == 5
     assert all(robust < clean for _, clean, robust in table)
     assert f"Best m: {max(table, key=lambda row: row[2])[0]:.0f}." in output
+    assert re.search(r"at least [5-9]\d\.\d%|[5-9]\d\.\d% \(exact\)", output)
     assert (tmp_path / "m.png").read_bytes().startswith(b"\x89PNG")
 
 

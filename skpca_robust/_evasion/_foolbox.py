@@ -56,9 +56,10 @@ class _Module(nn.Module):
         self.limits = None if box is None else (box.low, box.high)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.model.logits(
-            (inputs.clamp(*self.limits) if self.limits else inputs).float()
-        )
+        if self.limits:
+            # An entry outside the box keeps its gradient, so that it can come back.
+            inputs = inputs + (inputs.clamp(*self.limits) - inputs).detach()
+        return self.model.logits(inputs.float())
 
 
 def foolbox_attack(

@@ -12,6 +12,7 @@ _SURVIVORS = {0: 32, 4: 8, 9: 3}
 _BLOCK_VALUES = 2**20
 _DECAY = 0.85
 _CYCLE = 20
+_BLUR = 0.1
 
 
 def search_outward(best: Best, steps: int) -> None:
@@ -88,11 +89,12 @@ def _ascend(best: Best, rows: Tensor, u: Tensor, size: Tensor, *, steps: int) ->
 
     Half of the points step along the set's chord in the gradient's direction, which
     reaches faces exactly. Half step toward the linear maximiser, which needs no
-    projection.
+    projection. Momentum and blurred activations lead along ridges, where a ReLU
+    network's maxima often lie.
     """
     by_chords = (torch.arange(len(rows), device=u.device) % 2 == 0)[:, None]
     record, group = torch.full_like(size[:, 0], -torch.inf), _SURVIVORS[0]
-    model, ball = best.model[rows], best.ball[rows]
+    model, ball, momentum = best.model[rows], best.ball[rows], torch.zeros_like(u)
     for step in range(steps + 1):
         trace = model.head.trace(model.features(u))
         best.offer(rows, u, trace[-1])
@@ -103,14 +105,17 @@ def _ascend(best: Best, rows: Tensor, u: Tensor, size: Tensor, *, steps: int) ->
             return
         if len(keep) < len(rows):
             model, ball = model[keep], ball[keep]
-            rows, u, size, record, by_chords, *trace = (
-                values[keep] for values in (rows, u, size, record, by_chords, *trace)
+            state = rows, u, size, record, by_chords, momentum, *trace
+            rows, u, size, record, by_chords, momentum, *trace = (
+                v[keep] for v in state
             )
-        gradient = model.head.gradient(trace, _margin(best.labels[rows]))
-        gradient = model.to_input(gradient, u)
-        corner = ball.linear_maximiser(gradient)
-        share = size * _DECAY ** (step % _CYCLE)
-        along = u.addcmul(corner - ball.linear_maximiser(-gradient), share / 2)
+        decay = _DECAY ** (step % _CYCLE)
+        gradient = model.head.gradient(
+            trace, _margin(best.labels[rows]), _BLUR * decay**2
+        )
+        momentum = model.to_input(gradient, u).add(momentum, alpha=0.5)
+        corner, share = ball.linear_maximiser(momentum), size * decay
+        along = u.addcmul(corner - ball.linear_maximiser(-momentum), share / 2)
         along = ball.project(along.clamp_(ball.low, ball.high))
         u = along.where(by_chords, u.lerp(corner, share * 0.8))
 

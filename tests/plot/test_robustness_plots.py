@@ -30,13 +30,15 @@ def test_robustness_curve_is_drawn_in_order(model, digits):
     assert len(display.ax_.get_legend().get_texts()) == 1
 
 
-def test_the_band_runs_from_proof_to_attack(model, digits):
+def test_the_band_runs_from_proof_to_attack(deep_model, digits):
+    model = deep_model
     rows, threat = (digits[1][:20], digits[3][:20]), Threat("l1")
-    options = {"eps": [0, 1.5], "threat": threat, "certify": 1}
-    display = RobustnessCurveDisplay.from_estimator(model, *rows, **options)
+    options = {"eps": [0, 1.0], "threat": threat, "certify": 1}
+    display = sr.RobustnessCurveDisplay.from_estimator(model, *rows, **options)
     proved, attacked = robustness_curve(model, *rows, **options)
     corners = display.band_.get_paths()[0].vertices
-    assert set(corners[corners[:, 0] == 1.5, 1]) == {proved[1], attacked[1]}
+    assert set(corners[corners[:, 0] == 1.0, 1]) == {proved[1], attacked[1]}
+    assert proved[1] < attacked[1]
     assert display.ax_.get_xlabel() == "eps (L1)"
 
 

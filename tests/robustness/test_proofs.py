@@ -32,16 +32,16 @@ def moons():
     return make_pipeline(StandardScaler(), mlp).fit(X, Y), X, Y
 
 
-def test_both_sides_are_reported(model, digits):
-    rows = digits[1][:30], digits[3][:30]
-    scorer = RobustnessScorer("l1", 1.5, certify=1)
+def test_both_sides_are_reported(deep_model, digits):
+    model, rows = deep_model, (digits[1][:20], digits[3][:20])
+    scorer = RobustnessScorer("l1", 1.0, certify=1)
     result = scorer.evaluate(model, *rows)
     assert scorer(model, *rows) == result.score == result.certified.mean()
     assert 0 < result.certified_accuracy < result.robust_accuracy
     assert (
         f"at least {result.certified_accuracy:.1%}, at most {result.robust_accuracy:.1%}"
     ) in repr(result)
-    assert RobustnessScorer("l1", 1.5).evaluate(model, *rows).certified is None
+    assert RobustnessScorer("l1", 1.0).evaluate(model, *rows).certified is None
 
 
 def test_a_counterexample_from_the_proof_breaks_a_row_that_the_attack_missed(moons):

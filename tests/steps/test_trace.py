@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import decomposition, preprocessing, random_projection
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectKBest
@@ -80,7 +81,7 @@ KNOWN = [
 @pytest.mark.parametrize("step", KNOWN, ids=lambda step: type(step).__name__)
 def test_the_reading_gives_the_real_change_within_the_stated_rounding(step, dtype):
     rows, movable = X.astype(dtype), np.array([0, 1, 3])
-    steps = flatten(make_pipeline(step, SCALE, sr.PCAProjector(1)).fit(rows, Y))
+    steps = flatten(make_pipeline(clone(step), SCALE, sr.PCAProjector(1)).fit(rows, Y))
     before = Table(rows)
     values = (before.numbers(movable) * RNG.uniform(0.8, 1.2, (60, 3))).astype(dtype)
     after = before.with_numbers(movable, values.astype(float))
