@@ -43,5 +43,7 @@ def test_public_object_has_an_example_that_runs(public, request):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page_runs(page, tmp_path, monkeypatch):
+    if page.stem == "second_opinions":
+        pytest.importorskip("pyautoattack")
     monkeypatch.chdir(tmp_path)
     run(page.read_text(encoding="utf-8"), page.name)

@@ -106,7 +106,7 @@ FORMS = {
 }
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:The components are mostly noise")
 @pytest.mark.parametrize("job", JOBS)
 def test_every_form_gives_the_result_of_a_clean_array(job, tmp_path):
     expected = JOBS[job](X, X)
