@@ -104,7 +104,9 @@ def foolbox_attack(
                 module.eval(), bounds=bounds or (-radius, radius), device=u.device
             )
             _, moved, won = attack(wrapped, inputs[rows], labels[rows], epsilons=radius)
-            u[rows[won]] = (moved.detach() - inputs[rows])[won].to(u)
+            # What fails on the lines may still succeed on the real curves.
+            kept = won | (model.curves is not None)
+            u[rows[kept]] = (moved.detach() - inputs[rows])[kept].to(u)
             rows = rows[~won]
             if not len(rows):
                 break

@@ -60,12 +60,13 @@ class FittedPipeline:
         estimator: Any,
         threat: ResolvedThreat,
         table: Table,
+        rows: np.ndarray,
         radius: float,
         device: torch.device,
     ) -> None:
         self.estimator, steps, self.last = split(estimator, device)
         self.threat, self.device = threat, device
-        self.preprocessing = Preprocessing(steps, threat, table, radius)
+        self.preprocessing = Preprocessing(steps, threat, table, radius, rows)
         traced = self.preprocessing.traced
         check_finite(traced.features.numbers())
         self.stem, head, self.labels, is_known = read_classifier(

@@ -19,14 +19,19 @@ _N_TRACED_ROWS = 32
 
 
 class Preprocessing:
-    """Fitted steps under a threat, checked against every row of `table`.
+    """Fitted steps under a threat, checked against `rows` of `table`, or all of it.
 
     `factors` take `u`, or the change of the curves if there are any, to the change
     in the features. `radius` is the largest that will be used.
     """
 
     def __init__(
-        self, steps: Sequence[Step], threat: ResolvedThreat, table: Table, radius: float
+        self,
+        steps: Sequence[Step],
+        threat: ResolvedThreat,
+        table: Table,
+        radius: float,
+        rows: np.ndarray | None = None,
     ) -> None:
         self.steps, self.threat = steps, threat
         sample = table.take(np.arange(min(len(table), _N_TRACED_ROWS)))
@@ -46,9 +51,9 @@ class Preprocessing:
             if position in self.traced.gaps
         }
         self.has_gaps = False
-        for rows, block in table.blocks() if len(threat.movable) else ():
+        for positions, block in table.blocks(rows) if len(threat.movable) else ():
             X = self.numbers(block)
-            threat.check_inside(X, rows)
+            threat.check_inside(X, positions)
             self._check_gaps_are_out_of_reach(X, radius)
             self.has_gaps |= bool(np.isnan(X.sum()))
         threat.warn_if_stuck(radius)

@@ -139,9 +139,11 @@ class ResolvedThreat:
             )
 
     def moved(self, X: np.ndarray, u: np.ndarray) -> np.ndarray:
-        """Return ``X + scale * u``; a move that ends at a bound lands on it exactly."""
+        """Return ``X + scale * u``, exactly so for a whole move or one to a bound."""
         delta = u * self.scale
-        moved, slack = X + delta, ROUNDING * np.abs(delta)
+        whole, slack = np.rint(delta), ROUNDING * np.abs(delta)
+        is_whole = np.abs(whole - delta) <= slack * np.where(self.is_integer, 1e6, 0.1)
+        moved = X + np.where(is_whole, whole, delta)
         for way, bound in ((-1, self.low), (1, self.high)):
             is_there = (way * (bound - moved) <= slack) & (way * delta > 0)
             np.copyto(moved, way * np.maximum(way * bound, way * X), where=is_there)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 # What `check_rows` returns: an array of any numeric dtype, or a CSR matrix.
@@ -110,8 +111,7 @@ def row_blocks(
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield dense blocks of bounded size; `width` is that of a wider result."""
     step = max(1, BLOCK_SIZE // max(rows.shape[1], width))
-    for start in range(0, rows.shape[0], step):
-        span = slice(start, start + step)
+    for span in gen_batches(rows.shape[0], step):
         yield span, dense(rows[span], dtype)
 
 

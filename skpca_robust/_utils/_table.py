@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import gen_batches
 
 from . import _frames
 from ._columns import Columns
@@ -59,12 +60,13 @@ class Table:
             part if part.dtype == object else dense(part, float_dtype(part))
         )
 
-    def blocks(self) -> Iterator[tuple[np.ndarray, Self]]:
-        """Yield the positions and the rows of blocks of bounded size."""
-        step = max(1, BLOCK_SIZE // self.width)
-        for start in range(0, len(self), step):
-            rows = np.arange(start, min(start + step, len(self)))
-            yield rows, self.take(rows)
+    def blocks(
+        self, rows: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, Self]]:
+        """Yield the positions and the contents of all rows, or of some, in blocks."""
+        rows = np.arange(len(self)) if rows is None else rows
+        for span in gen_batches(len(rows), max(1, BLOCK_SIZE // self.width)):
+            yield rows[span], self.take(rows[span])
 
     def select(self, positions: Positions) -> Self:
         """Return some columns."""

@@ -21,8 +21,10 @@ def trains_adversarially(estimator: Any) -> bool:
 
 def check_not_wrapped(pipeline: Pipeline) -> None:
     """Refuse a pipeline that hands transformed rows to a wrapper around one."""
-    *steps, last = flatten(pipeline) or [None]
-    if last is None or not count_changes(steps) or trains_adversarially(last.estimator):
+    if not any(map(trains_adversarially, parts_of(pipeline))):
+        return
+    *steps, last = flatten(pipeline)
+    if not count_changes(steps) or trains_adversarially(last.estimator):
         return
     if any(map(trains_adversarially, parts_of(last.estimator))):
         raise ValueError(

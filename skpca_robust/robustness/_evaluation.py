@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn.utils import gen_batches
 from sklearn.utils.multiclass import unique_labels
 from tqdm.auto import tqdm
 
@@ -89,7 +90,7 @@ class Evaluation:
         self.threat = ResolvedThreat.of(threat, self.table)
         radius = max(radius for _, radius in self.budgets)
         self.pipeline = FittedPipeline(
-            estimator, self.threat, self.table, radius, self.device
+            estimator, self.threat, self.table, self.rows, radius, self.device
         )
         self.swaps = self.pipeline.preprocessing.swaps
         self.effort = (
@@ -113,11 +114,9 @@ class Evaluation:
 
     def blocks(self) -> Iterator[Block]:
         """Yield the rows in blocks, so that working memory stays flat."""
-        size, answers = self._block_rows, set()
-        quiet = not self.settings.verbose
+        answers, quiet = set(), not self.settings.verbose
         with tqdm(total=len(self.rows), unit="row", disable=quiet) as progress:
-            for start in range(0, len(self.rows), size):
-                span = slice(start, start + size)
+            for span in gen_batches(len(self.rows), self._block_rows):
                 batch = self.pipeline.read(self.table.take(self.rows[span]))
                 y = self.y[self.rows[span]]
                 predicted = self.pipeline.labels[batch.predicted.numpy(force=True)]
