@@ -132,7 +132,8 @@ def _judge_private(step: Step, spend: Spend) -> Finding:
     noise = "Gaussian noise" if spend.delta else "Laplace noise"
     if spend.training:
         noise = f"{spend.training[1]} steps of DP-SGD"
-    reason = f"epsilon {rounded_up(spend.epsilon)}, delta {rounded_up(spend.delta)}, by {noise}"
+    epsilon, delta = rounded_up(spend.epsilon), rounded_up(spend.delta)
+    reason = f"epsilon {epsilon}, delta {delta}, by {noise}"
     return _finding(step, PRIVATE, reason, spend)
 
 

@@ -276,20 +276,6 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
             return replace(clipping, ball=NormDomain(self.data_norm_, len(self.mean_)))
         return clipping
 
-    def _fit_shadow(self, rows: Rows, n_components: int, seed: int) -> "DPPCA":
-        """Imitate this fit on other validated rows, for an audit.
-
-        It neither warns nor charges the accountant.
-        """
-        changes = {"accountant": None, "sampler": "numpy", "random_state": seed}
-        shadow = DPPCA(**self.get_params() | changes | {"n_components": n_components})
-        domain = self._clipping().domain
-        if isinstance(domain, BoxDomain):
-            shadow.bounds = domain.low, domain.high
-        shadow._release(rows, domain)
-        record_columns(shadow, rows, rows)
-        return shadow
-
     def _check_privacy_params(self) -> None:
         check_budget(self.epsilon, self.delta)
         check_flag(self.standardize, "standardize")

@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 from scipy import stats
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_digits
@@ -121,17 +120,6 @@ def test_bounds_far_from_zero_do_not_round_the_noise_away(monkeypatch):
     pca = DPPCA(1, epsilon=50, bounds=(1e15, 1e15 + 1), center=True, random_state=0)
     pca.fit(np.full((2000, 100), 1e15))
     assert stats.kstest(added[0], stats.norm.cdf).pvalue > 0.01
-
-
-@silent
-def test_a_shadow_fit_is_silent_and_equals_a_real_one():
-    pca = DPPCA(2, data_norm="auto", center=True, epsilon=10, random_state=0).fit(
-        DIGITS
-    )
-    shadow = pca._fit_shadow(DIGITS[:5], 3, seed=1)
-    with pytest.warns(UserWarning, match="mostly noise"):
-        real = clone(pca).set_params(n_components=3, random_state=1).fit(DIGITS[:5])
-    assert_array_equal(shadow.transform(DIGITS), real.transform(DIGITS))
 
 
 def test_an_unseeded_model_holds_no_generator():
