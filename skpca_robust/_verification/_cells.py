@@ -15,6 +15,7 @@ from ._support import support
 
 # For each number of directions, planes with whole normals up to this enclose the image.
 _GRID = {1: 1, 2: 10, 3: 4, 4: 2}
+_BLOCK_CELLS = 512
 
 
 def prove_by_cells(
@@ -46,7 +47,9 @@ def prove_by_cells(
 
     n_weights = sum(matrix.numel() for matrix, _ in model.layers)
     cells_left = effort * min(max(2**16 // n_weights, 1), 16)
-    while len(low):
+    waiting = [(low, high)]
+    while waiting:
+        low, high = waiting.pop()
         cells_left -= len(low)
         if cells_left < 0:
             return False
@@ -64,6 +67,6 @@ def prove_by_cells(
         low = torch.cat([low, middle.where(widest, low)])
         high = torch.cat([middle.where(widest, high), high])
         least = low @ normals.T.relu() - high @ (-normals.T).relu()
-        is_outside = (least > limits).any(dim=1)
-        low, high = low[~is_outside], high[~is_outside]
+        kept = (~(least > limits).any(dim=1)).nonzero()[:, 0]
+        waiting += [(low[i], high[i]) for i in kept.split(_BLOCK_CELLS) if len(i)]
     return True
