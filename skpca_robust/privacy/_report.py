@@ -36,6 +36,10 @@ class PrivacyReport:
     --------
     privacy_report : Makes one.
 
+    References
+    ----------
+    C. Dwork and A. Roth, "The algorithmic foundations of differential privacy", 2014.
+
     Examples
     --------
     >>> from sklearn.preprocessing import StandardScaler
