@@ -88,7 +88,7 @@ def robustness_figures():
     save(figure, "paper-slice")
 
 
-def draw_slides_attack(ax, x, line, color, label):
+def draw_synthetic_attack(ax, x, line, color, label):
     ax.plot(line[x], line.accuracy, ".-", color=color, label=label)
     ax.fill_between(line[x], line.low, line.high, color=color, alpha=0.15, lw=0)
     ax.plot(line[x], line.control, "--", color=color, lw=0.8)
@@ -101,8 +101,8 @@ def explain_styles(ax):
 
 
 def draw_three_attacks(axes, x, line, color, label):
-    slides, informed, membership = axes
-    draw_slides_attack(slides, x, line, color, label)
+    synthetic, informed, membership = axes
+    draw_synthetic_attack(synthetic, x, line, color, label)
     informed.plot(line[x], line.informed, ".-", color=color)
     informed.plot(line[x], line.informed_baseline, ":", color=color)
     membership.plot(line[x], line.auc, ".-", color=color)
@@ -111,7 +111,9 @@ def draw_three_attacks(axes, x, line, color, label):
     )
     membership.axhline(0.5, color="k", ls=":")
     for ax, title in zip(
-        axes, ["slides' attack", "informed attack", "membership AUC"], strict=True
+        axes,
+        ["Kwatra and Torra's attack", "informed attack", "membership AUC"],
+        strict=True,
     ):
         log_axis(ax, list(line[x]))
         if ax.get_subplotspec().is_first_row():
@@ -130,7 +132,7 @@ def privacy_figures():
         for color, (fraction, line) in enumerate(
             part.query("defence == 'none'").groupby("fraction")
         ):
-            draw_slides_attack(
+            draw_synthetic_attack(
                 panels[index], "m", line, f"C{color}", f"CTGAN on {fraction:.0%}"
             )
         log_axis(panels[index], list(line.m))

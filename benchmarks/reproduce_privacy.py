@@ -30,6 +30,8 @@ SETTINGS = {
 FRACTIONS = (0.1, 0.3, 0.5, 0.7, 1.0)
 EPSILONS = (0.01, 0.1, 0.5, 1, 2, 5)
 N_ATTACKED = 500
+# The default of Xu et al.
+AS_PUBLISHED = {"log_frequency": True}
 
 
 class Job(NamedTuple):
@@ -55,7 +57,7 @@ def releases(job, members):
     epochs, data_norm, counts = SETTINGS[job.dataset]
     yield "none", "", PCAProjector().fit(members), counts
     if job.fraction == 1:
-        curator = CTGANSynthesizer(epochs, random_state=1)
+        curator = CTGANSynthesizer(epochs, ctgan_params=AS_PUBLISHED, random_state=1)
         yield "synthetic", "", SyntheticPCA(synthesizer=curator).fit(members), counts
         for seed, epsilon in enumerate(EPSILONS):
             pca = DPPCA(3, epsilon=epsilon, data_norm=data_norm, random_state=seed)
@@ -66,15 +68,17 @@ def measure(job):
     X, _ = fetch_libsvm(job.dataset)
     members, others = train_test_split(X, test_size=0.25, random_state=0)
     known = members[: round(job.fraction * len(members))]
-    ctgan = CTGANSynthesizer(SETTINGS[job.dataset][0], random_state=0).fit(known)
+    epochs = SETTINGS[job.dataset][0]
+    ctgan = CTGANSynthesizer(epochs, ctgan_params=AS_PUBLISHED, random_state=0)
+    ctgan.fit(known)
     synthetic = Drawn(ctgan.sample(min(len(members), 2000)))
     discrete = [j for j, column in enumerate(X.T) if len(np.unique(column)) <= 10]
     for defence, epsilon, pca, counts in releases(job, members):
         for m in counts:
-            slides = ReconstructionAttack(
+            attack = ReconstructionAttack(
                 synthesizer=synthetic, discrete=discrete, n_intercepted=m
             )
-            result = slides.evaluate(pca, members[:N_ATTACKED], others[:N_ATTACKED])
+            result = attack.evaluate(pca, members[:N_ATTACKED], others[:N_ATTACKED])
             row = {
                 "defence": defence,
                 "epsilon": epsilon,
