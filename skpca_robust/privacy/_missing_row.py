@@ -78,8 +78,11 @@ class Solver:
         # A row that is among the examples is left out of those for its own guess.
         own = np.where(is_example[:, None], rows, np.nan)
         others = self.examples.sum(axis=0) - np.nan_to_num(own)
-        expected = others / (len(self.examples) - is_example[:, None])
-        expected = from_mean if self.release.is_centred else expected
+        typical = others / (len(self.examples) - is_example[:, None])
+        # Where an earlier step centred the rows, the others' mean lies opposite the row.
+        expected = np.array(
+            [from_mean] if self.release.is_centred else [from_mean, typical]
+        )
         plus, minus = (self._likeness(s * solved, expected, own) for s in (1, -1))
         is_mirrored = np.where(
             plus[0] == minus[0], plus[1] < minus[1], plus[0] < minus[0]
@@ -103,7 +106,7 @@ class Solver:
     def _likeness(
         self, guesses: np.ndarray, expected: np.ndarray, own: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return how common the guesses' exact values are, and how near `expected`."""
+        """Return how common the guesses' exact values are, and how near any `expected`."""
         examples = self.examples
         # A guess's own size stands in for the spread of a column that is constant here.
         spread = examples.std(axis=0) + 1e-3 * np.abs(guesses) + np.finfo(float).tiny
@@ -115,7 +118,7 @@ class Solver:
             ]
         )
         n_equal -= (low <= own) & (own <= high)
-        distances = np.abs((guesses - expected) / spread).sum(axis=1)
+        distances = np.abs((guesses - expected) / spread).sum(axis=2).min(axis=0)
         return np.log1p(100 * n_equal).sum(axis=1), -distances
 
 

@@ -88,7 +88,10 @@ class _Tap:
             self._n_unseen -= len(values)
             both = np.vstack([self.extremes, values])
             self.extremes = np.array([both.min(axis=0), both.max(axis=0)])
-        return self._transform(like(X, self.weight * values + self.added))
+        changed = like(X, self.weight * values + self.added)
+        if hasattr(X, "iloc"):
+            changed.index = X.index  # A ColumnTransformer joins frames on it.
+        return self._transform(changed)
 
     @property
     def left(self) -> np.ndarray:

@@ -300,3 +300,9 @@ def test_the_credit_table(real_data):
     informed, _, synthetic = audits(pipe, members, others)
     assert (informed.accuracy, informed.exact_features) == (1, list(table.columns))
     assert synthetic.accuracy == pytest.approx(synthetic.control, abs=0.02)
+
+
+def test_steps_that_return_frames_keep_their_index():
+    pipe = prepared(pp.StandardScaler(), encoder=pp.OneHotEncoder(sparse_output=False))
+    pipe.set_output(transform="pandas").fit(MEMBERS)
+    assert INFORMED.evaluate(pipe, MEMBERS).n_exact == 40

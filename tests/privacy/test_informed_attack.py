@@ -199,3 +199,11 @@ def test_dppca_that_finds_its_own_scales_leaks_only_without_noise(settings):
     assert exposed.n_exact > 50
     assert exposed.leak_detected
     assert not private.leak_detected
+
+
+def test_rows_that_were_centred_beforehand_get_the_right_sign():
+    rows = X - X.mean(axis=0)
+    assert (
+        InformedReconstructionAttack().evaluate(PCAProjector(2).fit(rows), rows).n_exact
+        == 100
+    )
