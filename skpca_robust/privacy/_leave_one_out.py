@@ -16,7 +16,7 @@ from ._scaler_means import ScalerMeans
 
 # Beating all of so many is a test at 2.5%.
 _N_NULL_RESAMPLES = 39
-_N_HALF_SAMPLES = 20
+_N_HALF_SAMPLES = 32
 
 
 class Recovery(NamedTuple):
