@@ -1,6 +1,6 @@
 """One small fitted model of each kind.
 
-``python tests/saved_models.py N`` writes tests/saved/format-N. Do that once, when
+``python -m tests.saved_models N`` writes tests/saved/format-N. Do that once, when
 the format changes, and never for a format that has been released.
 """
 

@@ -1,6 +1,6 @@
 """A fitted search with its scorers, and one result of each kind.
 
-``python tests/saved_searches.py NAME`` writes tests/saved/NAME. Run it with the
+``python -m tests.saved_searches NAME`` writes tests/saved/NAME. Run it with the
 release that NAME stands for, and never again.
 """
 
@@ -8,10 +8,10 @@ import pickle
 import sys
 
 import numpy as np
-from saved_models import SAVED, X, Y
 from sklearn.model_selection import GridSearchCV, KFold
 
 import skpca_robust as sr
+from tests.saved_models import SAVED, X, Y
 
 
 def fitted_search():

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
-from saved_models import SAVED, X, Y, fitted_models, output
 from sklearn.base import BaseEstimator, clone
 from torch import nn
 
 import skpca_robust as sr
+from tests.saved_models import SAVED, X, Y, fitted_models, output
 
 
 def load_skops(path):

@@ -38,8 +38,8 @@ class Batch(NamedTuple):
         """Return some of the rows."""
         if np.array_equal(rows, np.arange(len(self.X))):
             return self
-        table, *parts = self
-        return Batch(table.take(rows), *(part[rows] for part in parts))  # type: ignore[arg-type]
+        origin, predicted = self.origin[rows], self.predicted[rows]
+        return Batch(self.table.take(rows), self.X[rows], origin, predicted)
 
 
 def split(estimator: Any, device: torch.device) -> tuple[Any, list[Step], Step]:
@@ -149,7 +149,7 @@ class FittedPipeline:
         """Return a corner as stored, the head's input there, and a bound on its error."""
         threat, steps = self.threat, self.preprocessing.steps
         moves = u.numpy(force=True)
-        values = threat.perturb(batch.X, moves, "linf", np.abs(moves).max(initial=0))
+        values = threat.perturb(batch.X, moves, "linf", np.inf, has_jumps=True)
         table = batch.table.with_numbers(threat.movable, values, threat.is_integer)
         traced = trace(steps, table, threat.movable, threat.groups)
         features = traced.features.numbers()

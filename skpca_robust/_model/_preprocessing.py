@@ -55,7 +55,7 @@ class Preprocessing:
             X = self.numbers(block)
             threat.check_inside(X, positions)
             self._check_gaps_are_out_of_reach(X, radius)
-            self.has_gaps |= bool(np.isnan(X.sum()))
+            self.has_gaps |= bool(np.isnan(X.min()))
         threat.warn_if_stuck(radius)
 
     @property

@@ -150,22 +150,27 @@ class ResolvedThreat:
         return moved
 
     def perturb(
-        self, X: np.ndarray, u: np.ndarray, norm: str, radius: Radius
+        self, X: np.ndarray, u: np.ndarray, norm: str, radius: Radius, has_jumps: bool
     ) -> np.ndarray:
         """Return the moved values as they will be stored, inside the threat still."""
         whole = self.is_integer
         length = np.linalg.norm(u, ORDERS[norm], axis=1, keepdims=True)
         too_long = length > radius * (1 + ROUNDING / 2)
-        u = np.where(
-            whole,
-            u,
-            u * np.divide(radius, length, where=too_long, out=np.ones_like(length)),
-        )
+        share = np.divide(radius, length, where=too_long, out=np.ones_like(length))
         if whole.any():
-            u = self._fit_beside_whole_steps(u, norm, radius)
-        moved = self.moved(X, u)
-        moved[:, whole] = X[:, whole] + np.rint(u[:, whole] * self.scale[whole])
-        limit = np.abs(u) * (self.scale * (1 + ROUNDING / 4))
+            u = self._fit_beside_whole_steps(
+                np.where(whole, u, u * share), norm, radius
+            )
+        else:
+            u = u * share
+        # Landing exactly takes several passes, which pixels can do without.
+        if has_jumps or whole.any() or self.shared_bounds is None:
+            moved = self.moved(X, u)
+        else:
+            moved = np.clip(X + u, np.minimum(self.low, X), np.maximum(self.high, X))
+        limit = np.abs(u, out=u)
+        limit *= self.scale * (1 + ROUNDING / 4)
+        limit[:, whole] = np.inf
         for dtype, is_stored in (
             (np.float32, self.is_single),
             (float, ~self.is_single),
@@ -173,9 +178,10 @@ class ResolvedThreat:
             part = slice(None) if is_stored.all() else is_stored
             stored, start = moved[:, part].astype(dtype), X[:, part]
             beyond = np.abs(stored - start) > limit[:, part]
-            beyond &= ~whole[part]
             beyond |= (stored < self.low[part]) | (stored > self.high[part])
-            stored[beyond] = np.nextafter(stored[beyond], start[beyond].astype(dtype))
+            entries = np.flatnonzero(beyond)
+            inward = start.flat[entries].astype(dtype)
+            stored.flat[entries] = np.nextafter(stored.flat[entries], inward)
             moved[:, part] = stored
         return moved
 

@@ -99,8 +99,7 @@ class Columns:
         lacking = np.arange(self.count)[needed][np.isnan(values[needed])]
         if missing := [self.label(i) for i in lacking[:5]]:
             raise ValueError(
-                f"{setting} has no value for columns {missing}. Give a number for each; "
-                "a bound may be np.inf or -np.inf."
+                f"{setting} has no value for columns {missing}. Give a number for each."
             )
         return values[needed]
 

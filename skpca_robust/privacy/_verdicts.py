@@ -14,7 +14,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .._dp._step import PrivateStep, Spend
-from .._steps._flatten import Step, flatten
+from .._steps._flatten import Step, flatten, parts_of
 from ..projection._random import RandomProjector
 
 PRIVATE, INDEPENDENT, NOT_PRIVATE = "private", "independent", "not private"
@@ -92,6 +92,9 @@ def judge(step: Step, public: Collection[str]) -> Iterator[Finding]:
     estimator = step.estimator
     if step.name in public:
         yield _finding(step, INDEPENDENT, "declared public by the caller; not checked")
+        # The word covers a container, and not what was fitted inside it.
+        if isinstance(estimator, _CONTAINERS):
+            yield from _judge_parts(step, public)
     elif type(estimator) is FrozenEstimator:
         yield from judge(Step(step.name, estimator.estimator), public)
     elif hasattr(estimator, "cv_results_"):
@@ -99,11 +102,10 @@ def judge(step: Step, public: Collection[str]) -> Iterator[Finding]:
         yield _finding(step, NOT_PRIVATE, reason)
         if hasattr(estimator, "best_estimator_"):
             yield from judge(Step(step.name, estimator.best_estimator_), public)
-    elif (parts := children(step, fitted=True)) is not None:
+    elif isinstance(estimator, _CONTAINERS):
         if fault := _container_fault(estimator):
             yield _finding(step, NOT_PRIVATE, fault)
-        for part in parts:
-            yield from judge(part, public)
+        yield from _judge_parts(step, public)
     elif isinstance(estimator, PrivateStep) and _is_ours(estimator):
         check_is_fitted(estimator)
         yield _judge_private(step, Spend(**estimator._spent))
@@ -111,6 +113,24 @@ def judge(step: Step, public: Collection[str]) -> Iterator[Finding]:
         yield _finding(step, NOT_PRIVATE, fault)
     else:
         yield _finding(step, INDEPENDENT, "learns nothing from the rows")
+
+
+def _judge_parts(step: Step, public: Collection[str]) -> Iterator[Finding]:
+    for part in children(step, fitted=True) or ():
+        yield from judge(part, public)
+    if not isinstance(step.estimator, ColumnTransformer):
+        return
+    # It fits clones, and keeps the originals with whatever they had learned.
+    for original in children(step, fitted=False) or ():
+        for part in parts_of(original.estimator) if original.name not in public else ():
+            if _holds_own_fit(part) and (isinstance(part, PrivateStep) or _fault(part)):
+                reason = "was fitted beforehand, and that fit is kept too: pass a clone"
+                yield _finding(Step(original.name, part), NOT_PRIVATE, reason)
+
+
+def _holds_own_fit(estimator: Any) -> bool:
+    is_frozen = type(estimator) is FrozenEstimator
+    return not is_frozen and "n_features_in_" in vars(estimator)
 
 
 def _finding(
@@ -145,19 +165,9 @@ def _fault(estimator: Any) -> str | None:
     if kind in _SCALERS:
         return "stores exact statistics of each column: use DPPCA(standardize=True)"
     if kind in _ENCODERS:
-        if isinstance(estimator.categories, str):
-            return "learned its categories from the rows: give categories"
-        if estimator.min_frequency is not None or estimator.max_categories is not None:
-            return "counted which categories are infrequent"
-        return None
+        return _encoder_fault(estimator)
     if kind is SimpleImputer:
-        if estimator.strategy != "constant":
-            return "stores an exact statistic of each column: use strategy='constant'"
-        if estimator.add_indicator:
-            return "its indicator learned which columns have gaps"
-        if not estimator.keep_empty_features:
-            return "learned which columns are empty: set keep_empty_features=True"
-        return None
+        return _imputer_fault(estimator)
     if kind is preprocessing.FunctionTransformer:
         function = estimator.func
         is_elementwise = isinstance(function, np.ufunc) and function.signature is None
@@ -167,6 +177,40 @@ def _fault(estimator: Any) -> str | None:
             "its function may mix rows or hold their values: if not, name it in public"
         )
     return _UNKNOWN
+
+
+def _encoder_fault(encoder: Any) -> str | None:
+    """Hold the settings to the fitted state, since they may have changed since."""
+    given = encoder.categories
+    if isinstance(given, str) or not _are_equal(given, encoder.categories_):
+        return "learned its categories from the rows: give categories, and refit"
+    limits = encoder.min_frequency, encoder.max_categories
+    if limits != (None, None) or hasattr(encoder, "infrequent_categories_"):
+        return "counted which categories are infrequent"
+    return None
+
+
+def _imputer_fault(imputer: Any) -> str | None:
+    fills = [0, "missing_value"] if imputer.fill_value is None else [imputer.fill_value]
+    is_constant = imputer.strategy == "constant"
+    if is_constant and not imputer.keep_empty_features:
+        return (
+            "learned which columns are empty: set keep_empty_features=True, and refit"
+        )
+    if not (
+        is_constant and all(value in fills for value in imputer.statistics_.tolist())
+    ):
+        return "stores an exact statistic of each column: use strategy='constant', and refit"
+    if imputer.indicator_ is not None:
+        return "its indicator learned which columns have gaps"
+    return None
+
+
+def _are_equal(given: Any, fitted: Any) -> bool:
+    def values(lists: Any) -> list[list[Any]]:
+        return [[v if v == v else None for v in column] for column in lists]
+
+    return values(given) == values(fitted)
 
 
 def _container_fault(container: Any) -> str | None:
@@ -179,7 +223,7 @@ def _container_fault(container: Any) -> str | None:
             return "a function chose its columns, and may have read the rows"
     least, most = _density_range(container)
     if least < container.sparse_threshold <= most:
-        return "the rows decided whether its output is sparse: set sparse_threshold=0"
+        return "the rows decided whether its output is sparse: set sparse_threshold=0, and refit"
     return None
 
 
@@ -200,7 +244,7 @@ def _density_range(container: ColumnTransformer) -> tuple[float, float]:
                 low = high if is_full else 0
             elif isinstance(encoder, PrivateStep):
                 low = high = width
-            elif high < width:
+            elif high < width or isinstance(encoder, _CONTAINERS):
                 low, high = 0, width
         least, most, total = least + low, most + high, total + width
     return least / max(total, 1), most / max(total, 1)

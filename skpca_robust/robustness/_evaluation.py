@@ -278,8 +278,9 @@ class Evaluation:
         if not len(part):
             return
         threat, batch = self.threat, batch.take(part)
+        has_curves = self.pipeline.preprocessing.traced.curves is not None
         moves = u[part].numpy(force=True).astype(np.float64)
-        values = threat.perturb(batch.X, moves, norm, radius[part])
+        values = threat.perturb(batch.X, moves, norm, radius[part], has_curves)
         values[values == batch.X] = np.nan
         moved = batch.table.with_numbers(threat.movable, values, threat.is_integer)
         is_won = (self.pipeline.read(moved).predicted != batch.predicted).cpu().numpy()

@@ -158,8 +158,8 @@ class _Bisection:
         """Try swaps alone, then the whole radius, then ever nearer."""
         precision = _LINEAR_PRECISION if self.is_linear else _ATTACK_PRECISION
         withstood = np.zeros_like(self.radius)
-        for trial in (0, self.eps):
-            self._try(self.block.attacks & (self.radius > 0), withstood + trial)
+        for end in (0, self.eps):
+            self._try(self.block.attacks & (self.radius > 0), withstood + end)
         for _ in range(_MAX_STEPS):
             is_open = withstood < self.radius * (1 - precision)
             if not (is_open := is_open & np.isfinite(self.radius)).any():

@@ -1,6 +1,6 @@
 """A private pipeline with every option that changes what is stored.
 
-``python tests/dp/saved_private.py N`` writes tests/saved/private-N. Do that once, when
+``python -m tests.dp.saved_private N`` writes tests/saved/private-N. Do that once, when
 the format changes, and never for a format that has been released.
 """
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from second_accountant import replace_one_delta
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -31,6 +30,7 @@ from skpca_robust import (
     set_privacy_budget,
 )
 from skpca_robust._dp._noise import analytic_sigma
+from tests.dp.second_accountant import replace_one_delta
 
 pytest.importorskip("dp_accounting")
 pytestmark = pytest.mark.filterwarnings("ignore:The components are mostly noise")
@@ -206,6 +206,38 @@ def test_the_report_goes_by_the_fit_and_not_by_later_settings():
     assert privacy_report(pca(epsilon=5).fit(X).set_params(epsilon=0.1)).epsilon == 5
     seeded = pca(random_state=0).fit(X).set_params(random_state=None)
     assert not privacy_report(seeded).is_private
+
+
+@pytest.mark.parametrize(
+    ("step", "advice"),
+    [
+        (SimpleImputer(), {"strategy": "constant", "keep_empty_features": True}),
+        (OneHotEncoder(sparse_output=False), {"categories": [[0.0]] * 3}),
+    ],
+)
+def test_advice_that_is_taken_without_a_refit_changes_no_verdict(step, advice):
+    assert not privacy_report(clone(step).fit(X).set_params(**advice)).is_private
+
+
+def test_an_earlier_fit_that_a_column_transformer_keeps_is_found():
+    earlier = pca(epsilon=50).fit(X).set_params(epsilon=1)
+    reports = [
+        privacy_report(make_column_transformer((step, [0, 1, 2])).fit(X))
+        for step in (earlier, clone(earlier))
+    ]
+    assert [report.is_private for report in reports] == [False, True]
+
+
+def test_a_container_that_is_declared_public_still_pays_for_its_steps():
+    joint = make_column_transformer((pca(epsilon=8), lambda X: [0, 1, 2]))
+    report = privacy_report(make_pipeline(joint).fit(X), public=["columntransformer"])
+    assert report.epsilon == pytest.approx(8)
+
+
+def test_sparsity_that_a_nested_encoder_decides_is_found():
+    encoder = OneHotEncoder(categories=[[0.0, 2.0]], handle_unknown="ignore")
+    joint = make_column_transformer((make_union(encoder), [0])).fit(X)
+    assert "sparse_threshold=0" in repr(privacy_report(joint))
 
 
 def test_a_step_can_be_declared_public():

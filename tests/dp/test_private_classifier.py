@@ -7,7 +7,6 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from second_accountant import replace_one_delta
 from sklearn.datasets import make_blobs
 from torch import nn
 
@@ -17,6 +16,7 @@ from skpca_robust._dp._noise import analytic_sigma
 from skpca_robust.network import _private_training
 from skpca_robust.network._mlp import MLP
 from skpca_robust.network._private_training import clipped_gradient_sum, noisy_gradient
+from tests.dp.second_accountant import replace_one_delta
 
 pytest.importorskip("dp_accounting")
 

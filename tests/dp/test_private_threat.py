@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
-from test_private_classifier import autograd_sum
 
 import skpca_robust as sr
 from skpca_robust.network import _private, _private_training
+from tests.dp.test_private_classifier import autograd_sum
 
 pytest.importorskip("dp_accounting")
 

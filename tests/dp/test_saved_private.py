@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import skops.io
 from numpy.testing import assert_allclose
-from saved_private import SAVED, X, Y
 from sklearn.base import clone
 
 import skpca_robust as sr
+from tests.dp.saved_private import SAVED, X, Y
 
 
 @pytest.mark.parametrize(
