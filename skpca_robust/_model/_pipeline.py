@@ -13,7 +13,7 @@ from .._geometry._ball import Ball
 from .._geometry._box import Box
 from .._geometry._device import to_tensor
 from .._steps._affine import chain, compose, fold, rounding
-from .._steps._flatten import Step, flatten
+from .._steps._flatten import Step, flatten, overriding_wrappers
 from .._steps._known import count_changes
 from .._steps._trace import precision, trace, transform
 from .._threat._resolved import ResolvedThreat
@@ -72,7 +72,8 @@ class FittedPipeline:
         self.stem, head, self.labels, is_known = read_classifier(
             self.last, traced.features, device
         )
-        self.unknown = traced.probed + [self.last] * (not is_known)
+        self.unknown = overriding_wrappers(estimator) + traced.probed
+        self.unknown += [self.last] * (not is_known)
         self.box = Box(threat, torch.float64, device, self.preprocessing.has_gaps)
 
         self._stem = [self._tensor(factor) for factor in self.stem.factors]
@@ -83,13 +84,16 @@ class FittedPipeline:
         self._warn_if_trained_elsewhere(table)
 
     def read(self, table: Table) -> Batch:
-        """Run the real pipeline on rows, and require that our reading agrees."""
+        """Return rows as the attacks and the certificates start from them."""
+        return Batch(table, self.preprocessing.numbers(table), *self.predict(table))
+
+    def predict(self, table: Table) -> tuple[Tensor, Tensor]:
+        """Return the head's input and the real pipeline's classes, which must agree."""
         predicted = np.asarray(self.estimator.predict(table.copy()))
         features = transform(self.preprocessing.steps, table).numbers()
         check_finite(features)
         origin = chain(self._tensor(features), self._stem) + self._offset
-        positions = self._positions(origin, predicted)
-        return Batch(table, self.preprocessing.numbers(table), origin, positions)
+        return origin, self._positions(origin, predicted)
 
     def around(
         self, batch: Batch, norm: str, radius: np.ndarray

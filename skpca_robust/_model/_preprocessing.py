@@ -9,6 +9,7 @@ from torch import Tensor
 from .._geometry._ball import Ball
 from .._steps._affine import compose, is_diagonal
 from .._steps._flatten import Step
+from .._steps._known import check_takes_sparse_as_dense
 from .._steps._trace import trace
 from .._threat._resolved import ROUNDING, ResolvedThreat
 from .._utils._table import Table
@@ -34,6 +35,8 @@ class Preprocessing:
         rows: np.ndarray | None = None,
     ) -> None:
         self.steps, self.threat = steps, threat
+        for step in steps if sparse.issparse(table.data) else ():
+            check_takes_sparse_as_dense(step)
         sample = table.take(np.arange(min(len(table), _N_TRACED_ROWS)))
         self.traced = trace(steps, sample, threat.movable, threat.groups)
         self.factors = self.traced.factors

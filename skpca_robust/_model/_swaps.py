@@ -7,7 +7,6 @@ code for each such column, and `KEEP` where it leaves the column alone.
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations, islice, product
-from typing import Any
 
 import numpy as np
 import torch
@@ -37,7 +36,7 @@ class Swaps:
         self.max_swaps = min(threat.max_swaps, len(self.groups))
         self.gaps = {position: gap for position, (gap, _) in traced.gaps.items()}
         self.template = table.take(np.arange(1))
-        self.categories = [self._categories(g, traced, table) for g in self.groups]
+        self.categories = [self._categories(g, traced) for g in self.groups]
         self.sizes = [len(categories) for categories in self.categories]
 
     @cached_property
@@ -141,7 +140,7 @@ class Swaps:
     def _starts(self, like: Tensor) -> Tensor:
         return like.new_tensor(np.cumsum([0, *self.sizes[:-1]]))
 
-    def _categories(self, group: np.ndarray, traced: Trace, table: Table) -> np.ndarray:
+    def _categories(self, group: np.ndarray, traced: Trace) -> np.ndarray:
         if len(group) > 1:
             return group
         position = int(group[0])
@@ -152,13 +151,10 @@ class Swaps:
                 "categories are unknown. Add one, or list columns that are already "
                 "one-hot as a list inside categorical."
             )
-        # Nobody can submit the word that an imputer made up for a gap.
-        barred: list[Any] = [None, self.gaps.get(position)]
-        filler = traced.fillers.get(position)
-        if filler is not None and filler not in set(table.column(position)):
-            barred.append(filler)
-        known = traced.categories[position].tolist()
-        return np.array([v for v in known if v == v and v not in barred], dtype=object)
+        # SimpleImputer makes up the last of these for a gap, unless it is given a word.
+        gaps = None, self.gaps.get(position), "missing_value"
+        known = traced.categories[position]
+        return np.array([v for v in known if v == v and v not in gaps], dtype=object)
 
     def _one_hot_codes(self, table: Table, group: np.ndarray) -> np.ndarray:
         values = table.numbers(group)

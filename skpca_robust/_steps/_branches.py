@@ -14,6 +14,7 @@ from ._flatten import Step, flatten
 class Branch(NamedTuple):
     """Steps that read some columns. `width` is that of their output, if it is known."""
 
+    estimator: Any
     steps: list[Step]
     inputs: np.ndarray
     weight: float
@@ -34,7 +35,9 @@ def branches(step: Step, table: Table) -> Iterator[Branch]:
         for name, child in joint.transformer_list:
             if not (isinstance(child, str) and child == "drop"):
                 steps = flatten(child, prefix + name)
-                yield Branch(steps, np.arange(table.width), weights.get(name, 1), None)
+                yield Branch(
+                    child, steps, np.arange(table.width), weights.get(name, 1), None
+                )
         return
     for name, child, keys in joint.transformers_:
         span = joint.output_indices_[name]
@@ -43,7 +46,9 @@ def branches(step: Step, table: Table) -> Iterator[Branch]:
                 flatten(child, prefix + name),
                 _positions(joint, keys, table),
             )
-            yield Branch(steps, inputs, weights.get(name, 1), width, np.isscalar(keys))
+            yield Branch(
+                child, steps, inputs, weights.get(name, 1), width, np.isscalar(keys)
+            )
 
 
 def _positions(joint: ColumnTransformer, keys: Any, table: Table) -> np.ndarray:

@@ -43,7 +43,27 @@ def flatten(estimator: Any, name: str = "", *, samplers: bool = False) -> list[S
 
 def is_sampler(estimator: Any) -> bool:
     """Whether this is one of imbalanced-learn's samplers, and not a pipeline of them."""
-    return hasattr(estimator, "fit_resample") and not isinstance(estimator, Pipeline)
+    transforms = isinstance(estimator, Pipeline) or hasattr(estimator, "transform")
+    return hasattr(estimator, "fit_resample") and not transforms
+
+
+def overriding_wrappers(estimator: Any) -> list[Step]:
+    """Return the wrappers that `flatten` sees through, but that have code of their own."""
+    if isinstance(estimator, FrozenEstimator):
+        inner = [estimator.estimator]
+    elif hasattr(estimator, "best_estimator_"):
+        inner = [estimator.best_estimator_]
+    elif isinstance(estimator, Pipeline):
+        inner = [child for _, child in estimator.steps]
+    else:
+        return []
+    overrides = any(
+        kind.__module__.split(".")[0] not in ("sklearn", "imblearn")
+        and not {"predict", "transform", "__getattr__"}.isdisjoint(vars(kind))
+        for kind in type(estimator).__mro__
+    )
+    found = [step for child in inner for step in overriding_wrappers(child)]
+    return [Step("", estimator)] * overrides + found
 
 
 def parts_of(estimator: Any) -> list[Any]:

@@ -15,7 +15,7 @@ from sklearn.feature_selection import SelectorMixin
 
 from ..projection._base import BaseProjector
 from ._affine import Factor
-from ._flatten import Step
+from ._flatten import Step, parts_of
 
 _INCREASING_FUNCTIONS = (
     *(np.log, np.log1p, np.log2, np.log10, np.sqrt, np.cbrt, np.exp, np.expm1),
@@ -27,13 +27,11 @@ _INCREASING_FUNCTIONS = (
 class Selection:
     """Output j copies input ``inputs[j]``; at -1 it says only where gaps are.
 
-    `gap` is a value besides NaN that counts as missing, and `filler` one that is
-    made up to stand for a gap.
+    `gap` is a value besides NaN that counts as missing.
     """
 
     inputs: np.ndarray
     gap: Any = None
-    filler: Any = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +77,18 @@ def read_step(step: Any, n_inputs: int) -> Reading | None:
     return None
 
 
+def check_takes_sparse_as_dense(step: Step) -> None:
+    """Refuse a step that would give other values for the same rows in a dense array."""
+    for part in parts_of(step.estimator):
+        is_quantile = isinstance(part, preprocessing.QuantileTransformer)
+        if is_quantile and part.output_distribution == "normal":
+            raise ValueError(
+                f"{step} maps a sparse matrix's zeros otherwise than a dense array's, so "
+                "it is not increasing there. Give it dense rows, or use "
+                "output_distribution='uniform'."
+            )
+
+
 def count_changes(steps: Sequence[Step]) -> int:
     """Count the steps, but for those that are set to pass their input on."""
     return sum(
@@ -122,11 +132,8 @@ def _function(step: Any, n_inputs: int) -> Reading | None:
 def _imputer(step: Any, n_inputs: int) -> Reading:
     kept = [step.keep_empty_features or not _is_nan(s) for s in step.statistics_]
     n_flags = len(step.indicator_.features_) if step.add_indicator else 0
-    filler = None
-    if step.strategy == "constant":
-        filler = "missing_value" if step.fill_value is None else step.fill_value
     inputs = np.r_[np.flatnonzero(kept), np.full(n_flags, -1)]
-    return Selection(inputs, _gap(step), filler)
+    return Selection(inputs, _gap(step))
 
 
 def _indicator(step: Any, n_inputs: int) -> Reading:

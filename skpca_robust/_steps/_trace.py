@@ -13,8 +13,16 @@ from .._utils._table import Table
 from ._affine import Factor, affine_of, compose, is_diagonal, rounding
 from ._branches import branches, has_branches
 from ._curves import Curves, Stage, needed_stages
-from ._flatten import Step
-from ._known import Encoding, Increasing, Mixing, Scaling, Selection, read_step
+from ._flatten import Step, overriding_wrappers
+from ._known import (
+    Encoding,
+    Increasing,
+    Mixing,
+    Scaling,
+    Selection,
+    check_takes_sparse_as_dense,
+    read_step,
+)
 from ._signal import FIXED, Signal, selector
 
 
@@ -30,9 +38,9 @@ class Trace:
     ----------
     features, size, error
         The output for the traced rows, and bounds on its terms and its rounding.
-    categories, gaps, fillers
-        By raw column: what its encoder knows; the value that an imputer takes for
-        missing, with that imputer; and the value that one puts in its place.
+    categories, gaps
+        By raw column: what its encoders know; and the value that an imputer takes for
+        missing, with that imputer.
     read
         The mutable raw columns that the pipeline does more with than drop them.
     probed
@@ -44,9 +52,8 @@ class Trace:
     curves: Curves | None = None
     size: np.ndarray = field(init=False)
     error: np.ndarray = field(init=False)
-    categories: dict[int, np.ndarray] = field(default_factory=dict)
+    categories: dict[int, list[Any]] = field(default_factory=dict)
     gaps: dict[int, tuple[Any, Step]] = field(default_factory=dict)
-    fillers: dict[int, Any] = field(default_factory=dict)
     read: set[int] = field(default_factory=set)
     probed: list[Step] = field(default_factory=list)
 
@@ -135,10 +142,12 @@ class _Tracer:
                 continue
             if branch.takes_vector:
                 raise self._refusal(branch.steps[0], part, "is not affine")
+            self.result.probed += overriding_wrappers(branch.estimator)
             part = self.follow(branch.steps, part)
             if branch.weight != 1:
                 # No step computes the weighted column alone, so no curve can follow it.
                 weights = branch.weight * sparse.eye_array(len(part.tags), format="csr")
+                self.result.read.update(part.tags["mover"].tolist())
                 part = self._mix((weights,), 0, part, part.table)
             parts.append(part)
         return Signal.side_by_side(output, parts or [Signal.fixed(output, 0)])
@@ -147,8 +156,6 @@ class _Tracer:
         self, step: Step, selection: Selection, signal: Signal, output: Table
     ) -> Signal:
         for mover, _, is_raw, _ in signal.tags[signal.is_mutable].tolist():
-            if selection.filler is not None:
-                self.result.fillers[mover] = selection.filler
             if selection.gap is None:
                 continue
             if is_raw and mover not in self.result.gaps:
@@ -184,6 +191,8 @@ class _Tracer:
         return Signal(output, tags, signal.paths, factors, size, error)
 
     def _bend(self, step: Step, signal: Signal, output: Table) -> Signal:
+        if sparse.issparse(signal.table.data):
+            check_takes_sparse_as_dense(step)
         is_mixed = signal.is_mutable & ~signal.tags["is_pure"]
         if is_mixed.any():
             mixed = signal.select(output, np.flatnonzero(is_mixed))
@@ -207,7 +216,8 @@ class _Tracer:
                     "leave it out of mutable."
                 )
             if is_raw:
-                self.result.categories.setdefault(mover, encoding.categories[index])
+                known = self.result.categories.setdefault(mover, [])
+                known[:] = dict.fromkeys([*known, *encoding.categories[index].tolist()])
         tags = signal.tags[encoding.inputs]
         tags["is_raw"] = False
         return Signal.start(output, tags)

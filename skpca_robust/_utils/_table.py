@@ -86,7 +86,7 @@ class Table:
 
     def numbers(self, positions: Positions | None = None) -> np.ndarray:
         """Return a float64 copy of some columns, or of all, with NaN for each gap."""
-        is_whole = positions is None or np.array_equal(positions, range(self.width))
+        is_whole = positions is None or np.array_equal(positions, np.arange(self.width))
         part = self if positions is None or is_whole else self.select(positions)
         if not part.width:
             return np.empty((len(self), 0))
@@ -122,11 +122,11 @@ class Table:
         if self.is_frame:
             edit = _frames.with_numbers(self.data, positions, values, is_whole)
             return type(self)(edit)
-        data = self.take(np.arange(len(self))).data
-        where = slice(None) if len(positions) == self.width else positions
-        if len(positions) == self.width:
-            values = values[:, np.argsort(positions)]
-        data[:, where] = np.where(np.isnan(values), data[:, where], values)
+        data, is_new = self.take(np.arange(len(self))).data, ~np.isnan(values)
+        if np.array_equal(positions, np.arange(self.width)):
+            np.copyto(data, values, where=is_new)
+        else:
+            data[:, positions] = np.where(is_new, values, data[:, positions])
         return type(self)(data)
 
     def with_categories(

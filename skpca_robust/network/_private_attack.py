@@ -18,7 +18,7 @@ def private_attack(
     adversary: Adversary, network: MLP, raw: Any, features: Tensor, steps: int
 ) -> Attack:
     """Return the attack on a batch. `raw` is the table that gave `features`."""
-    _refuse_what_rows_decided(adversary)
+    _refuse_probed_steps(adversary)
     if adversary.codes is not None:
         _measure_swaps_on_smallest_row(adversary, Table.of(raw), features)
     # It draws nothing: random starts from one stream would tie the rows together.
@@ -31,22 +31,13 @@ def private_attack(
     return attack
 
 
-def _refuse_what_rows_decided(adversary: Adversary) -> None:
-    traced, swaps = adversary.preprocessing.traced, adversary.preprocessing.swaps
-    for step in traced.probed:
+def _refuse_probed_steps(adversary: Adversary) -> None:
+    for step in adversary.preprocessing.traced.probed:
         raise ValueError(
             f"{step} can only be followed by probing it near some of the rows, and those "
             "would then shape every row's attack, which is not private. Apply it to the "
             "data beforehand, or leave the columns it reads out of Threat(mutable=...)."
         )
-    for group, categories in zip(swaps.groups, swaps.categories, strict=True):
-        filler = traced.fillers.get(int(group[0]))
-        if filler is not None and filler in categories.tolist():
-            raise ValueError(
-                f"Column {swaps.columns.label(group[0])!r} holds {filler!r}, which is "
-                "also its imputer's fill_value, so one row would decide whether the "
-                "others may swap to it. Use a fill_value that no row holds."
-            )
 
 
 def _measure_swaps_on_smallest_row(

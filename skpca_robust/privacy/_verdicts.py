@@ -192,17 +192,16 @@ def _encoder_fault(encoder: Any) -> str | None:
 
 def _imputer_fault(imputer: Any) -> str | None:
     fills = [0, "missing_value"] if imputer.fill_value is None else [imputer.fill_value]
-    is_constant = imputer.strategy == "constant"
-    if is_constant and not imputer.keep_empty_features:
+    statistics = imputer.statistics_.tolist()
+    is_constant = all(value in fills or value != value for value in statistics)
+    if imputer.strategy != "constant" or not is_constant:
+        return "stores a statistic of each column: use strategy='constant', and refit"
+    if imputer.indicator_ is not None:
+        return "its indicator learned which columns have gaps"
+    if not imputer.keep_empty_features or any(value != value for value in statistics):
         return (
             "learned which columns are empty: set keep_empty_features=True, and refit"
         )
-    if not (
-        is_constant and all(value in fills for value in imputer.statistics_.tolist())
-    ):
-        return "stores an exact statistic of each column: use strategy='constant', and refit"
-    if imputer.indicator_ is not None:
-        return "its indicator learned which columns have gaps"
     return None
 
 
@@ -223,7 +222,7 @@ def _container_fault(container: Any) -> str | None:
             return "a function chose its columns, and may have read the rows"
     least, most = _density_range(container)
     if least < container.sparse_threshold <= most:
-        return "the rows decided whether its output is sparse: set sparse_threshold=0, and refit"
+        return "the rows decided if its output is sparse: refit with sparse_threshold=0"
     return None
 
 

@@ -281,9 +281,9 @@ class Evaluation:
         has_curves = self.pipeline.preprocessing.traced.curves is not None
         moves = u[part].numpy(force=True).astype(np.float64)
         values = threat.perturb(batch.X, moves, norm, radius[part], has_curves)
-        values[values == batch.X] = np.nan
+        np.putmask(values, values == batch.X, np.nan)
         moved = batch.table.with_numbers(threat.movable, values, threat.is_integer)
-        is_won = (self.pipeline.read(moved).predicted != batch.predicted).cpu().numpy()
+        is_won = (self.pipeline.predict(moved)[1] != batch.predicted).cpu().numpy()
         self._record(found, rows[part], is_won, values[is_won], swaps[part])
 
     @staticmethod

@@ -47,7 +47,7 @@ class RobustnessScorer:
         else 1 if the labels are 0 and 1, or -1 and 1.
     certify : bool or int, default=False
         Whether to count only the rows that are proved robust. A whole number sets
-        the effort, and True is 100. More effort only adds proved rows.
+        the effort, and True is 300. More effort only adds proved rows.
     attack : str, MarginAttack, Foolbox attack or function, default="auto"
         "auto" is ``MarginAttack()``. "foolbox" is the protocol of Al-Najjar and
         Megyeri: PGD with 100 steps of ``2.5 * eps / 100`` and 10 restarts. In L1

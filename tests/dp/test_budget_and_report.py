@@ -126,7 +126,7 @@ class OtherPipeline(Pipeline):
         (StandardScaler(), "exact statistics"),
         (MinMaxScaler(), "exact statistics"),
         (FrozenEstimator(StandardScaler().fit(X)), "exact statistics"),
-        (SimpleImputer(), "exact statistic"),
+        (SimpleImputer(), "a statistic"),
         (SimpleImputer(strategy="constant"), "which columns are empty"),
         (SimpleImputer(strategy="constant", add_indicator=True), "gaps"),
         (OneHotEncoder(), "learned its categories"),
@@ -146,7 +146,7 @@ class OtherPipeline(Pipeline):
             make_column_transformer(
                 (OneHotEncoder(categories=LEVELS, drop="first"), [0, 1, 2])
             ),
-            "whether its output is sparse",
+            "if its output is sparse",
         ),
     ],
 )

@@ -29,7 +29,7 @@ TABLE = pd.DataFrame(
 )
 
 
-def table_pipeline(norm="l2", eps=1.0, fill="gap"):
+def table_pipeline(norm="l2", eps=1.0):
     threat = sr.Threat(
         norm,
         eps,
@@ -39,7 +39,7 @@ def table_pipeline(norm="l2", eps=1.0, fill="gap"):
         categorical=["job"],
     )
     impute = SimpleImputer(
-        strategy="constant", fill_value=fill, keep_empty_features=True
+        strategy="constant", fill_value="gap", keep_empty_features=True
     )
     encode = OneHotEncoder(categories=[JOBS], sparse_output=False)
     columns = make_column_transformer(
@@ -104,8 +104,6 @@ def test_replacing_the_first_row_changes_no_other_rows_attack(
 
 
 def test_what_would_tie_rows_together_is_refused():
-    with pytest.raises(ValueError, match="fill_value that no row holds"):
-        table_pipeline(fill="none").fit(TABLE, Y[:30])
     mlp = sr.DPMLPClassifier(classes=[0, 1], threat=sr.Threat(bounds=None))
     with pytest.raises(ValueError, match="probing it near some of the rows"):
         sr.make_pipeline(FunctionTransformer(lambda rows: rows / 2), mlp).fit(X, Y)

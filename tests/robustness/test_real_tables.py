@@ -211,6 +211,56 @@ def test_an_unknown_category_can_be_swapped_for_a_known_one(table):
     assert_obeys(result, model, X, y, THREAT, JOBS)
 
 
+def swap_decides():
+    """Rows that all fall to a swap to "z"."""
+    X = pd.DataFrame({"job": list("abz") * 20, "pay": np.linspace(0, 1, 60)})
+    return X, (X.job == "z").to_numpy()
+
+
+@pytest.mark.parametrize(
+    "branches",
+    [
+        [
+            make_pipeline(
+                SimpleImputer(strategy="constant", fill_value="z"),
+                steps.OneHotEncoder(),
+            )
+        ],
+        [
+            steps.OneHotEncoder(categories=[["a", "b"]], handle_unknown="ignore"),
+            steps.OneHotEncoder(),
+        ],
+    ],
+    ids=["also the filler", "known to one encoder"],
+)
+def test_no_category_is_passed_over(branches):
+    X, y = swap_decides()
+    prepare = make_column_transformer(*((branch, ["job"]) for branch in branches))
+    model = make_pipeline(prepare, LogisticRegression()).fit(X, y)
+    scorer = RobustnessScorer(threat=Threat(categorical=["job"]), certify=True)
+    assert scorer(model, X[~y], y[~y]) == 0
+
+
+def test_a_weighted_branch_keeps_its_swaps():
+    X, y = swap_decides()
+    X = pd.get_dummies(X).iloc[:, ::-1]
+    prepare = ColumnTransformer(
+        [("all", "passthrough", slice(None))], transformer_weights={"all": 2}
+    )
+    model = make_pipeline(prepare, LogisticRegression()).fit(X, y)
+    threat = Threat(categorical=[[0, 1, 2]])
+    assert RobustnessScorer(threat=threat, certify=True)(model, X, y) == 0
+
+
+def test_a_step_that_treats_sparse_zeros_apart_is_refused():
+    X, y = applicants()
+    rows = sparse.csr_array(X[["loans"]].to_numpy(float))
+    normal = steps.QuantileTransformer(n_quantiles=9, output_distribution="normal")
+    model = make_pipeline(normal, LogisticRegression()).fit(rows, y)
+    with pytest.raises(ValueError, match=r"quantiletransformer.*dense rows"):
+        RobustnessScorer(bounds=(0, None))(model, rows, y)
+
+
 def test_a_one_hot_group_means_what_its_text_column_does():
     X, y = applicants()
     X, y = X[["loans", "home"]], X.loans - 2 * (X.home == "own") > 3

@@ -9,9 +9,10 @@ from sklearn.base import clone
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectKBest
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
-from sklearn.pipeline import FeatureUnion, make_pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 
 import skpca_robust as sr
 from skpca_robust._steps import _known
@@ -127,6 +128,21 @@ def test_a_probe_earns_neither_exact_nor_a_certificate(steps, name):
     assert "at most" in repr(result)
     assert result.robust_accuracy < result.accuracy
     with pytest.raises(ValueError, match=f"{name}.*cannot be certified"):
+        sr.RobustnessScorer(threat=threat, certify=True)(model, X, y)
+
+
+class Lenient(Pipeline):
+    def predict(self, X):
+        return self.predict_proba(X)[:, 1] > 0.499
+
+
+def test_a_wrapper_with_its_own_predict_earns_neither_exact_nor_a_certificate():
+    y, threat = X.b > 1.5, sr.Threat(bounds=None, mutable=["b"])
+    model = FrozenEstimator(
+        Lenient([("s", SCALE), ("m", LogisticRegression())]).fit(X, y)
+    )
+    assert not sr.RobustnessScorer(threat=threat).evaluate(model, X, y).exact
+    with pytest.raises(ValueError, match="Lenient cannot be certified"):
         sr.RobustnessScorer(threat=threat, certify=True)(model, X, y)
 
 
