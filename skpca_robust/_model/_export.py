@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from torch import nn
 
 from .._steps._affine import Affine, fold
-from .._steps._flatten import Step
+from .._steps._flatten import Step, parts_of
 from .._steps._trace import trace
 from .._utils._rows import dense
 from .._utils._table import Table
@@ -17,6 +18,7 @@ from ._classifiers import read_classifier
 from ._heads import DenseHead, ModuleHead
 from ._pipeline import split
 
+_ENCODERS = OneHotEncoder | OrdinalEncoder | TargetEncoder
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "logistic": nn.Sigmoid}
 
 
@@ -29,22 +31,15 @@ def export(estimator: Any, template: Table | None = None) -> tuple[nn.Sequential
     device = torch.device("cpu")
     _, steps, last = split(estimator, device)
     zeros = _zeros([*steps, last][0], template)
-    try:
-        with np.errstate(all="ignore"):
-            traced = trace(steps, zeros, np.arange(zeros.width))
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            "Stock torch layers can stand only for affine steps on numeric columns. "
-            "Apply the other steps beforehand, and use the rest of the pipeline, as in "
-            f"pipe[1:]. The obstacle: {error}"
-        ) from error
+    for step in steps:
+        if any(isinstance(part, _ENCODERS) for part in parts_of(step.estimator)):
+            raise _not_affine(step)
+    with np.errstate(all="ignore"):
+        traced = trace(steps, zeros, np.arange(zeros.width))
     jumps = [imputer for _, imputer in traced.gaps.values()]
     bends = [stage.step for stage in traced.curves.stages] if traced.curves else []
     for step in (bends[-1:] + jumps)[:1]:
-        raise ValueError(
-            f"{step} is not affine, so no stock torch layer can stand for it. Apply the "
-            "steps up to it beforehand, and use the rest of the pipeline."
-        )
+        raise _not_affine(step)
     stem, head, _, _ = read_classifier(last, traced.features, device)
     affine = Affine(traced.factors, traced.features.numbers()[0]).then(stem)
 
@@ -70,6 +65,13 @@ def linear_layer(weight: Any, bias: Any = None) -> nn.Linear:
         if bias is not None:
             layer.bias.copy_(torch.tensor(np.asarray(bias)))
     return layer
+
+
+def _not_affine(step: Step) -> ValueError:
+    return ValueError(
+        f"{step} is not affine on numbers, so no stock torch layer can stand for it. Apply "
+        "the steps up to it beforehand, and use the rest of the pipeline, as in pipe[1:]."
+    )
 
 
 def _zeros(first: Step, template: Table | None) -> Table:

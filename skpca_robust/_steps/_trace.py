@@ -263,7 +263,8 @@ class _Tracer:
             f"{labels}, cannot be followed through it. Leave those out of "
             "Threat(mutable=...), or give them their own branch of a ColumnTransformer: "
             "an imputer, an encoder or an increasing step such as "
-            "FunctionTransformer(np.log1p), and then affine steps such as scalers and PCA."
+            "FunctionTransformer(np.log1p), with the function itself and not a lambda, "
+            "and then affine steps such as scalers and PCA."
         )
 
 

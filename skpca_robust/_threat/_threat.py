@@ -176,6 +176,8 @@ class Threat:
 
 def threat_of(owner: Any) -> Threat:
     """Return the threat of a scorer or a classifier, or what its shorthand stands for."""
+    if isinstance(getattr(owner, "norm", None), Threat):
+        raise TypeError("A Threat was given as norm. Pass it by name: threat=...")
     if owner.threat is None:
         return Threat(**{name: getattr(owner, name) for name in SHORTHAND})
     if not isinstance(owner.threat, Threat):

@@ -1,6 +1,7 @@
 """Resolve settings that are given for each column, by position or by name."""
 
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
 
@@ -51,6 +52,8 @@ class Columns:
                 if self.names
                 else "X has no column names: pass a data frame, or use positions."
             )
+            if near := get_close_matches(str(key), [*map(str, self.names)], 1):
+                fix = f"Did you mean {near[0]!r}?"
             raise ValueError(f"{setting} names column {key!r}, which X lacks. {fix}")
         return self._positions[key]
 

@@ -28,6 +28,10 @@ class Table:
     @classmethod
     def of(cls, X: Any) -> Self:
         """Validate the shape of a user's `X`, without copying an array or a frame."""
+        if is_polars(X) and hasattr(X, "collect"):
+            raise TypeError(
+                "X is a LazyFrame, which has no rows yet. Pass X.collect()."
+            )
         if hasattr(X, "columns") and len(X) and X.shape[1]:
             return cls(X)
         if not hasattr(X, "columns") and text_columns(X):

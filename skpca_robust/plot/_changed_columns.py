@@ -163,6 +163,11 @@ class ChangedColumnsDisplay:
                 change = describe(old[differs], new[differs])
                 found.append((table.columns.label(position), differs.sum(), change))
                 is_changed |= differs
+        is_unbroken = (
+            result.robust if hasattr(result, "robust") else np.isinf(result.radius)
+        )
+        if (is_changed & is_unbroken).any():
+            raise ValueError("X has other rows than those attacked. Pass the scored X.")
         found.sort(key=lambda entry: -entry[1])
         n_rows = int(is_changed.sum())
         display = cls(

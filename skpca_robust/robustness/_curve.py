@@ -29,6 +29,7 @@ def robustness_curve(
 
     Each radius gets the scorer's own attack. A row that is broken at one radius stays
     broken at larger ones, and a row that is proved at one is proved at smaller ones.
+    Swaps of categories cost no `eps`, so they are made at a radius of 0 too.
 
     Parameters
     ----------

@@ -15,6 +15,7 @@ _LINEAR_PRECISION = 1e-6
 _ATTACK_PRECISION = 2e-3
 _PROOF_PRECISION = 2e-2
 _MAX_STEPS = 40
+_SCORER_PARAMS = {"attack", "device", "max_samples", "random_state", "verbose"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +50,8 @@ class RadiusResult:
     >>> from skpca_robust import Threat, robust_radius
     >>> X, y = [[0.0], [0.3], [0.7], [1.0]], [0, 0, 1, 1]
     >>> robust_radius(LogisticRegression().fit(X, y), X, y, threat=Threat(eps=1))
-    RadiusResult(4 of 4 rows broken, median radius at most 0.35)
+    RadiusResult(0 rows wrong at radius 0, 4 broken at a median radius of at most 0.35,
+    0 unbroken)
     """
 
     radius: np.ndarray
@@ -58,12 +60,17 @@ class RadiusResult:
     rows: np.ndarray
 
     def __repr__(self) -> str:
-        median = f"at most {np.median(self.radius):.3g}"
-        if self.certified_radius is not None:
-            median = f"at least {np.median(self.certified_radius):.3g}, {median}"
+        is_moved = np.isfinite(self.radius) & (self.radius > 0)
+        median = ""
+        if is_moved.any():
+            median = f"at most {np.median(self.radius[is_moved]):.3g}"
+            if self.certified_radius is not None:
+                least = np.median(self.certified_radius[is_moved])
+                median = f"at least {least:.3g}, {median}"
+            median = f" at a median radius of {median}"
         return (
-            f"RadiusResult({np.isfinite(self.radius).sum()} of {len(self.rows)} rows "
-            f"broken, median radius {median})"
+            f"RadiusResult({(self.radius == 0).sum()} rows wrong at radius 0, "
+            f"{is_moved.sum()} broken{median}, {np.isinf(self.radius).sum()} unbroken)"
         )
 
 
@@ -122,6 +129,11 @@ def robust_radius(
     """
     if not isinstance(threat, Threat):
         raise TypeError(f"threat must be a Threat, got {threat!r}.")
+    if unknown := scorer_params.keys() - _SCORER_PARAMS:
+        raise TypeError(
+            f"robust_radius works row by row, and takes no {unknown.pop()}. Beside the "
+            f"threat and certify, it takes {sorted(_SCORER_PARAMS)}."
+        )
     scorer = RobustnessScorer(threat=threat, certify=certify, **scorer_params)
     if np.size(threat.eps) > 1:
         raise ValueError("A radius is in one norm. Call robust_radius once for each.")

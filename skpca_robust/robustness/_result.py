@@ -45,6 +45,8 @@ class RobustnessResult:
         The name of the metric.
     attacked_score : float
         The metric over the robust rows, whatever `certify` is.
+    clean_score : float
+        The metric with no attack.
     exact : bool
         Whether the attack is known to have missed no row.
 
@@ -84,12 +86,15 @@ class RobustnessResult:
     certified_accuracy: float | None = None
     metric: str = "accuracy"
     attacked_score: float = np.nan
+    clean_score: float = np.nan
     exact: bool = False
 
     def __post_init__(self) -> None:
         for name in ("score", "attacked_score"):
             if np.isnan(getattr(self, name)):
                 vars(self)[name] = self.robust_accuracy
+        if np.isnan(self.clean_score):
+            vars(self)["clean_score"] = self.accuracy
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -101,9 +106,8 @@ class RobustnessResult:
             figure = f"{self.attacked_score:.1%} (exact)"
         elif self.certified is not None:
             figure = f"at least {self.score:.1%}, {figure}"
-        low, high = self.interval
+        name, (low, high) = self.metric.replace("_", " "), self.interval
         return (
-            f"RobustnessResult(accuracy {self.accuracy:.1%}, robust "
-            f"{self.metric.replace('_', ' ')} {figure}, 95% interval {low:.1%} to "
-            f"{high:.1%}, {len(self.rows)} rows)"
+            f"RobustnessResult({name} {self.clean_score:.1%}, robust {name} {figure}, "
+            f"95% interval {low:.1%} to {high:.1%}, {len(self.rows)} rows)"
         )

@@ -237,6 +237,7 @@ class RobustnessScorer:
             certified_accuracy=accuracy(counted) if self.certify else None,
             metric=self.metric,
             attacked_score=metric(robust),
+            clean_score=metric(correct),
             exact=bool(
                 (counted == robust).all() if self.certify else evaluation.is_exact
             ),

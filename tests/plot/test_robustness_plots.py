@@ -45,12 +45,14 @@ def test_the_band_runs_from_proof_to_attack(deep_model, digits):
 def test_changed_columns_are_counted_in_the_users_terms():
     X = pd.DataFrame({"$pay$": [1, 4, 5, 6, 9], "job": list("aabab"), "age": 30})
     moved = X.assign(**{"$pay$": [3, 8, 8, 6, 9], "job": list("babab")})
-    result = SimpleNamespace(X_adv=moved, rows=np.arange(5))
+    result = SimpleNamespace(X_adv=moved, rows=np.arange(5), robust=np.arange(5) > 2)
     display = ChangedColumnsDisplay.from_result(result, X)
     assert (display.columns, display.change) == (["$pay$", "job"], ["+3", "to b"])
     assert [bar.get_width() for bar in display.bars_] == pytest.approx([1, 1 / 3])
     assert display.ax_.get_yticklabels()[0].get_text() == r"\$pay\$"
+    with pytest.raises(ValueError, match="Pass the scored X"):
+        ChangedColumnsDisplay.from_result(result, X[::-1])
     unchanged = ChangedColumnsDisplay.from_result(
-        SimpleNamespace(X_adv=X, rows=result.rows), X
+        SimpleNamespace(**vars(result) | {"X_adv": X}), X
     )
     assert (unchanged.columns, unchanged.n_rows) == ([], 0)

@@ -26,6 +26,8 @@ def test_each_metric_is_scikit_learns_on_the_adversarial_rows(weights):
             MODEL, X, Y, eps=[0.05], metric=metric, sample_weight=weights, **params
         )
         assert result.score == scorer(MODEL, X, Y, sample_weight=weights) == curve[0]
+        clean = RobustnessScorer(eps=0, metric=metric, **params)(MODEL, X, Y, weights)
+        assert result.clean_score == clean > result.score
         assert result.interval[0] < result.score < result.interval[1]
         return result
 

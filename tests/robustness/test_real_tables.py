@@ -357,7 +357,7 @@ def test_curve_and_radius_agree_with_the_scorer(table):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"mutable": ["incme"]}, "'incme', which X lacks"),
+        ({"mutable": ["incme"]}, "'incme', which X lacks. Did you mean 'income'"),
         ({"mutable": ["job", "note"]}, r"not numbers: \['note'\]"),
         ({"classes": ["Bad"]}, r"'Bad', which is not a class.*\['bad', 'good'\]"),
         ({"categorical": ["job", "home"]}, "'home' is categorical but not mutable"),
