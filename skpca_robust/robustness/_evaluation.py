@@ -3,33 +3,31 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
 from sklearn.utils import gen_batches
 from sklearn.utils.multiclass import unique_labels
 from tqdm.auto import tqdm
 
 from .._evasion._linear import is_exact
 from .._evasion._registry import Context, is_default, make_attack
-from .._evasion._search import cross_entropy
 from .._geometry._ball import Ball
 from .._geometry._device import check_device
 from .._model._export import export
 from .._model._local import LocalModel
 from .._model._pipeline import Batch, FittedPipeline
 from .._model._relaxed import ReluModel
-from .._model._swaps import KEEP, MISSING
 from .._threat._resolved import ResolvedThreat
 from .._threat._threat import Threat, budgets
 from .._utils._labels import check_labels
 from .._utils._params import draw_seed
-from .._utils._rows import check_rows, float_dtype, sample_rows
+from .._utils._rows import sample_rows
 from .._utils._table import Table
 from .._verification._certify import DEFAULT_EFFORT, Verdicts, certify
+from ._breaks import Breaks
+from ._variants import variants
 
 # Each norm, with one radius for all rows of a block or one for each.
 Budgets = Sequence[tuple[str, Any]]
@@ -38,7 +36,6 @@ _BLOCK_SIZE = {"cpu": 2**20, "cuda": 2**24}
 _MAX_BLOCK_ROWS = {"cpu": 2048, "cuda": 16384}
 # So that the progress bar moves while a network is being certified.
 _CERTIFIED_ROWS = 64
-_N_PROPOSED_SWAPS = 64
 _MIN_ROWS_TO_CALL_CONSTANT = 10
 
 
@@ -49,20 +46,6 @@ class Block(NamedTuple):
     batch: Batch
     correct: np.ndarray
     attacks: np.ndarray
-
-
-@dataclass
-class Breaks:
-    """For each broken row, its movable values (NaN where unchanged) and its swap."""
-
-    broken: np.ndarray
-    values: np.ndarray
-    swaps: np.ndarray
-
-    def update(self, rows: Any, other: "Breaks", chosen: Any = slice(None)) -> None:
-        """Overwrite `rows` with the `chosen` rows of `other`."""
-        for name, values in vars(self).items():
-            values[rows] = getattr(other, name)[chosen]
 
 
 @contextmanager
@@ -92,7 +75,6 @@ class Evaluation:
         self.pipeline = FittedPipeline(
             estimator, self.threat, self.table, self.rows, radius, self.device
         )
-        self.swaps = self.pipeline.preprocessing.swaps
         self.effort = (
             DEFAULT_EFFORT if settings.certify is True else int(settings.certify)
         )
@@ -104,7 +86,7 @@ class Evaluation:
         )
         self._attack = make_attack(settings.attack, context)
         # Stays so while every search is one that cannot miss.
-        self.is_exact = self.swaps.listed is not None
+        self.is_exact = self.pipeline.preprocessing.swaps.listed is not None
 
         kind, features = self.device.type, self.pipeline.preprocessing.traced.features
         width = max(self.table.width, features.width)
@@ -128,19 +110,17 @@ class Evaluation:
 
     def no_breaks(self, n_rows: int) -> Breaks:
         """Return a record in which no row is broken yet."""
-        return Breaks(
-            np.zeros(n_rows, dtype=bool),
-            np.full((n_rows, len(self.threat.movable)), np.nan),
-            np.full((n_rows, len(self.swaps.groups)), KEEP),
-        )
+        return Breaks.none(n_rows, self.pipeline.preprocessing)
 
     def attack(self, block: Block, targets: np.ndarray, limits: Budgets) -> Breaks:
         """Attack the rows in the mask `targets`: under each swap, in each norm."""
         found, wanted = self.no_breaks(len(targets)), targets.copy()
         labels = block.batch.predicted
-        for rows, swaps, batch in self._variants(block, wanted):
+        for rows, swaps, batch in variants(
+            self.pipeline, block.batch, wanted, self._block_rows
+        ):
             is_won = (batch.predicted != labels[rows]).numpy(force=True)
-            self._record(found, rows, is_won, np.nan, swaps)
+            found.add(rows[is_won], swaps[is_won])
             for norm, radius in self._movable(limits, len(targets)):
                 part = np.flatnonzero(~found.broken[rows] & (radius[rows, 0] > 0))
                 if not len(part):
@@ -162,7 +142,9 @@ class Evaluation:
     ) -> np.ndarray:
         """Return which of `targets` are proved, and add counterexamples to `found`."""
         proved, labels = targets.copy(), block.batch.predicted
-        for rows, swaps, batch in self._variants(block, proved):
+        for rows, swaps, batch in variants(
+            self.pipeline, block.batch, proved, self._block_rows
+        ):
             proved[rows[(batch.predicted != labels[rows]).numpy(force=True)]] = False
             for norm, radius in self._movable(limits, len(targets)):
                 part = np.flatnonzero(proved[rows] & (radius[rows, 0] > 0))
@@ -183,24 +165,8 @@ class Evaluation:
 
     def adversarial_rows(self, found: Breaks) -> Any:
         """Return the scored rows with each break applied, in the user's terms."""
-        table, threat = self.table.take(self.rows), self.threat
-        table = self.swaps.apply(table, found.swaps)
-        table = table.with_numbers(threat.movable, found.values, threat.is_integer)
-        given = self.table.data
-        if self.settings.threat is None:
-            if len(table.text(range(table.width))):
-                return table.data
-            dtype = float_dtype(
-                check_rows(self.table.take(self.rows[:1]).data, finite=False)
-            )
-            return table.numbers().astype(dtype, copy=False)
-        if table.is_frame:
-            return table.data
-        rows = table.data
-        if threat.is_integer.all() and given.dtype.kind in "biu":
-            whole = rows.astype(given.dtype)
-            rows = whole if (whole == rows).all() else rows
-        return type(given)(rows) if sparse.issparse(given) else rows
+        reading, as_array = self.pipeline.preprocessing, self.settings.threat is None
+        return found.applied(self.table, self.rows, reading, as_array)
 
     def _certify(self, model: ReluModel, ball: Ball, labels: torch.Tensor) -> Verdicts:
         parts = torch.arange(len(labels)).split(
@@ -223,46 +189,6 @@ class Evaluation:
             (norm, np.zeros((n_rows, 1)) + np.c_[radius]) for norm, radius in limits
         ]
 
-    def _variants(
-        self, block: Block, wanted: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, Batch]]:
-        """Yield the rows as they are, and then under each swap, while `wanted`.
-
-        The caller clears entries of that mask as it goes. Rows may repeat in a batch.
-        """
-        rows, clean = np.flatnonzero(wanted), block.batch
-        if not len(rows):
-            return
-        yield rows, np.full((len(rows), len(self.swaps.groups)), KEEP), clean.take(rows)
-        if not sum(self.swaps.sizes):
-            return
-        codes = self.swaps.codes(clean.table)
-        options = self._swap_options(clean, codes)
-        step = max(1, self._block_rows // len(rows))
-        for start in range(0, options.shape[1], step):
-            swaps = options[:, start : start + step]
-            is_made = swaps != KEEP
-            is_void = is_made & (
-                (swaps == codes[:, None]) | (codes[:, None] == MISSING)
-            )
-            is_open = wanted[:, None] & is_made.any(axis=2) & ~is_void.any(axis=2)
-            slots, rows = np.nonzero(is_open.T)
-            if len(rows):
-                table = self.swaps.apply(clean.table.take(rows), swaps[rows, slots])
-                yield rows, swaps[rows, slots], self.pipeline.read(table)
-
-    def _swap_options(self, batch: Batch, codes: np.ndarray) -> np.ndarray:
-        if (listed := self.swaps.listed) is not None:
-            return np.broadcast_to(listed, (len(codes), *listed.shape))
-        return self.swaps.propose(
-            self.pipeline.model.head,
-            batch.origin,
-            self.pipeline.swap_effects(),
-            torch.from_numpy(codes).to(self.device),
-            cross_entropy(self.pipeline.model, batch.predicted),
-            _N_PROPOSED_SWAPS,
-        ).numpy(force=True)
-
     def _confirm(
         self,
         found: Breaks,
@@ -284,19 +210,7 @@ class Evaluation:
         np.putmask(values, values == batch.X, np.nan)
         moved = batch.table.with_numbers(threat.movable, values, threat.is_integer)
         is_won = (self.pipeline.predict(moved)[1] != batch.predicted).cpu().numpy()
-        self._record(found, rows[part], is_won, values[is_won], swaps[part])
-
-    @staticmethod
-    def _record(
-        found: Breaks,
-        rows: np.ndarray,
-        is_won: np.ndarray,
-        values: Any,
-        swaps: np.ndarray,
-    ) -> None:
-        rows, first = np.unique(rows[is_won], return_index=True)
-        found.broken[rows], found.swaps[rows] = True, swaps[is_won][first]
-        found.values[rows] = values[first] if np.ndim(values) else values
+        found.add(rows[part][is_won], swaps[part][is_won], values[is_won])
 
     def _attacking_labels(self) -> np.ndarray:
         known = np.asarray(self.pipeline.labels)

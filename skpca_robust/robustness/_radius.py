@@ -7,7 +7,8 @@ import numpy as np
 
 from .._evasion._registry import is_default
 from .._threat._threat import ORDERS, Threat, threat_of
-from ._evaluation import Block, Breaks, Evaluation, own_autograd_state
+from ._breaks import Breaks
+from ._evaluation import Block, Evaluation, own_autograd_state
 from ._scorer import RobustnessScorer
 
 # Bisection stops at this share of the radius, or after so many steps.
