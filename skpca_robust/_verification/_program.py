@@ -128,7 +128,7 @@ class Program:
     def perturbation(self, x: Array) -> Array:
         """Return the perturbation that x stands for."""
         moves = self._middle + self._half * x.clip(-1, 1)
-        return np.bincount(self._columns, moves, self._n_columns)
+        return np.bincount(self._columns, moves, self._n_columns).astype(np.float64)
 
 
 def _rescale(ball: Ball) -> tuple[NDArray[np.intp], Array, Array, Budget]:

@@ -49,7 +49,8 @@ class QuadraticBound:
             (self._tuned, self._values), rate, self._barrier = start, 0.1, 2e-3
         self._descent = Descent(self._values, rate, floor=0.05)
         self._best, self._slack = self._values.copy(), np.zeros(0, np.float32)
-        self.bound, self.x = np.inf, np.zeros(len(problem.basis))
+        self.bound = np.inf
+        self.x: Array = np.zeros(len(problem.basis))
 
     def step(self) -> bool:
         """Try the current multipliers and move them. Return whether they prove it."""
@@ -130,21 +131,21 @@ def _worst_case(
     if image is None:
         return None
     form, k = quadratic_form(problem, multipliers), len(image)
-    is_deep = len(form) > k
-    if is_deep:  # Maximise out the earlier layers' outputs.
+    response = np.empty((0, k), form.dtype)
+    if len(form) > k:  # Maximise out the earlier layers' outputs.
         factor = cholesky(-form[k:, k:])
         if factor is None:
             return None
         coupling = solve_lower(factor, form[k:, :k])
         form = form[:k, :k] + coupling.T @ coupling
+        response = solve_lower(factor, coupling, transposed=True)
     # In q, x, y and t, column 0 is the mean and the others factor the covariance.
     bound, nu, q = _trust_region(image.T @ form @ image, barrier)
     x = problem.basis @ solve_lower(image[1:, 1:], q[1:], transposed=True)
     x *= ellipsoid.axes[:, None] ** 2
     x[:, 0] += ellipsoid.centre
     y = image @ q
-    if is_deep:
-        y = np.vstack([y, solve_lower(factor, coupling @ y, transposed=True)])
+    y = np.vstack([y, response @ y])
     squares, budget = _dot(x, x), problem.budget
     spent = budget.square @ squares + budget.linear @ x[:, 0] + budget.level
     ratios, mean, variance = _unit_ratios(problem, multipliers, y)

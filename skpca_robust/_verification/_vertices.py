@@ -89,11 +89,11 @@ class VertexBound:
         is_unit = np.arange(len(slack)) == unit
         level, rises = self._relu_part(is_unit)
         parts = []
-        for limits in ([[-np.inf], [0]], [[1], [np.inf]]):
+        for limits in np.array([[-np.inf, 0], [1, np.inf]]):
             part = copy(self)
             part._is_relu = self._is_relu & ~is_unit
             part._level, part._rises = self._level - level, self._rises - rises
-            part._limits = np.where(is_unit, limits, self._limits)
+            part._limits = np.where(is_unit, limits[:, None], self._limits)
             part._best = part._slopes = self._best.clip(*part._limits)
             part._descent = Descent(self._slopes, 0.15, floor=0.02)
             part._shares, part.bound = self._shares.copy(), np.inf
