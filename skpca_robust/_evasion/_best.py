@@ -39,17 +39,21 @@ class Best:
 
     def offer(self, rows: Tensor, u: Tensor, logits: Tensor) -> None:
         """Keep each `u` that leads by more than earlier ones. `rows` may repeat."""
-        margin = margins(logits, self.labels[rows])
-        if self.ball.step is not None and (wins := margin >= 0).any():
-            rows, u = rows[wins], self.ball[rows[wins]].round(u[wins])
-            margin = margins(self.model[rows].logits(u), self.labels[rows])
-        better = ((margin >= 0) & (margin > self.margin[rows])).nonzero()[:, 0]
-        if not len(better):
+        margin = margins(logits, self.labels.index_select(0, rows))
+        wins = (margin >= 0).nonzero()[:, 0]
+        if not len(wins):
             return
+        rows, u, margin = (values.index_select(0, wins) for values in (rows, u, margin))
+        if self.ball.step is not None:
+            u = self.ball[rows].round(u)
+            margin = margins(self.model[rows].logits(u), self.labels[rows])
+            margin.masked_fill_(margin < 0, -torch.inf)
         # One winner for each row: on a GPU, repeated indices are written in any order.
-        self.margin.scatter_reduce_(0, rows[better], margin[better], "amax")
-        better = better[margin[better] == self.margin[rows[better]]]
+        is_better = margin > self.margin.index_select(0, rows)
+        self.margin.scatter_reduce_(0, rows, margin, "amax")
+        is_better &= margin == self.margin.index_select(0, rows)
+        places = torch.arange(len(rows), device=rows.device).where(is_better, len(rows))
         first = torch.full_like(self.labels, len(rows))
-        first.scatter_reduce_(0, rows[better], better, "amin")
-        winners = first[first < len(rows)]
-        self.u[rows[winners]] = u[winners]
+        first.scatter_reduce_(0, rows, places, "amin")
+        won = (first < len(rows)).nonzero()[:, 0]
+        self.u.index_copy_(0, won, u.index_select(0, first.index_select(0, won)))

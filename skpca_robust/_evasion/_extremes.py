@@ -75,7 +75,8 @@ class _Search:
 
     def ascend_all(self, bar: float, *style: Any) -> None:
         """Ascend from each row toward each target class whose progress reaches `bar`."""
-        for pairs in (self.progress >= bar).T.nonzero().split(len(self.labels)):
+        is_due = (self.progress >= bar) & self.best.is_open[:, None]
+        for pairs in is_due.T.nonzero().split(len(self.labels)):
             ranks, rows = pairs[self.best.is_open[pairs[:, 1]]].T
             if len(rows):
                 self._ascend(rows, ranks, *style)
@@ -97,7 +98,7 @@ class _Search:
         )
         contrast.scatter_(1, self.targets[rows, ranks, None], 1.0)
         gap = -(trace[-1] * contrast).sum(dim=1).clamp_max(-1e-30)
-        progress = torch.zeros_like(gap)
+        progress, pairs = torch.zeros_like(gap), rows * self.targets.shape[1] + ranks
         if push is not None:
             u = ball.linear_maximiser(model.to_input(push).expand_as(ball.low))
             trace = [model.features(u)]
@@ -108,25 +109,24 @@ class _Search:
             gradient = head.gradient(
                 trace, _constant(contrast), blur[step] if step < len(blur) else 0
             )
-            gradient = gradient / gradient.abs().amax(dim=1, keepdim=True).clamp_min(
-                1e-37
-            )
+            gradient = gradient / gradient.abs().amax(1, keepdim=True).clamp_min_(1e-37)
             corner = ball.linear_maximiser(model.to_input(gradient, u))
             u = corner if u is None or step < 2 else u.lerp_(corner, 3 / (step + 2))
             trace = head.trace(model.features(u))
 
             self.best.offer(rows, u, trace[-1])
             progress = progress.maximum(1 + (trace[-1] * contrast).sum(dim=1) / gap)
-            self.progress[rows, ranks] = self.progress[rows, ranks].maximum(progress)
+            self.progress.view(-1).scatter_reduce_(0, pairs, progress, "amax")
             pace = self.pace.get(step + 1 - (push is not None), 0)
-            keep = (self.best.is_open[rows] & (progress >= pace)).nonzero()[:, 0]
+            is_open = self.best.is_open.index_select(0, rows)
+            keep = (is_open & (progress >= pace)).nonzero()[:, 0]
             if not len(keep) or step + 1 == steps:
                 break
             if len(keep) < len(rows):
                 model, ball = model[keep], ball[keep]
-                rows, ranks, contrast, gap, progress, u, *trace = (
+                rows, pairs, contrast, gap, progress, u, *trace = (
                     values.index_select(0, keep)
-                    for values in (rows, ranks, contrast, gap, progress, u, *trace)
+                    for values in (rows, pairs, contrast, gap, progress, u, *trace)
                 )
 
 

@@ -200,12 +200,12 @@ class Evaluation:
         radius: np.ndarray,
     ) -> None:
         """Record the moves `u` on which the pipeline's own `predict` changes its mind."""
-        part = np.flatnonzero(u.any(dim=1).numpy(force=True))
+        part = np.flatnonzero(u.numpy(force=True).any(axis=1))
         if not len(part):
             return
         threat, batch = self.threat, batch.take(part)
         has_curves = self.pipeline.preprocessing.traced.curves is not None
-        moves = u[part].numpy(force=True).astype(np.float64)
+        moves = u.numpy(force=True)[part].astype(np.float64)
         values = threat.perturb(batch.X, moves, norm, radius[part], has_curves)
         np.putmask(values, values == batch.X, np.nan)
         moved = batch.table.with_numbers(threat.movable, values, threat.is_integer)
