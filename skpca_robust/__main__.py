@@ -26,10 +26,12 @@ def _digits(verbose: bool) -> Any:
 
 
 # The loader, the values of m, the L2 radius, and the training settings.
+_SMALL = {"hidden_layer_sizes": (64,), "learning_rate": 0.02, "max_epochs": 15}
+_LARGE = {"learning_rate": 3e-3, "max_epochs": 3}
 _JOBS: dict[str, tuple[Any, list[int], float, dict[str, Any]]] = {
-    "digits": (_digits, [4, 8, 16, 32, 60], 0.5, {"max_epochs": 30}),
-    "mnist": (fetch_mnist, [16, 34, 103, 281], 1.0, {"max_epochs": 2}),
-    "fashion-mnist": (fetch_fashion_mnist, [6, 16, 65, 319], 1.0, {"max_epochs": 2}),
+    "digits": (_digits, [4, 8, 16, 32, 60], 0.5, _SMALL),
+    "mnist": (fetch_mnist, [16, 34, 103, 281], 1.0, _LARGE),
+    "fashion-mnist": (fetch_fashion_mnist, [6, 16, 65, 319], 1.0, _LARGE),
 }
 _N_FOLDS = 3
 _N_PROVED_ROWS = {"digits": 150, "mnist": 500, "fashion-mnist": 500}
@@ -56,7 +58,7 @@ def main(arguments: list[str] | None = None) -> None:
         parser.exit(1, f"{error}\n")
 
     mlp = RobustMLPClassifier(
-        adversarial=True, attack="fast", learning_rate=3e-3, random_state=0, **settings
+        adversarial=True, attack="fast", random_state=0, **settings
     )
     pipe = Pipeline([("pca", PCAProjector()), ("mlp", mlp)])
     scorer = RobustnessScorer(norm="l2", eps=eps, max_samples=2000)
