@@ -75,7 +75,7 @@ def robustness_figures():
         for row, (depth, lines) in zip(axes, part.groupby("depth"), strict=True):
             draw_scores(row, lines, dataset)
             row[0].set_ylabel(f"accuracy, {depth} hidden")
-        figure.suptitle(f"{dataset}, {training} training, {schedule} schedule")
+        figure.suptitle(f"{dataset}, {training} training, validation rows")
         save(figure, f"{schedule}-{dataset}-{training}")
 
     figure, (row,) = grid(1, 4, 2.6, sharey=True)

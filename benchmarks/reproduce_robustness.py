@@ -25,6 +25,7 @@ SCORES = ("clean", *THREATS)
 DEPTHS = (1, 2, 4, 0)
 SEEDS = (0, 1, 2)
 N_ROWS = 1000
+N_PROVED = 200
 
 # Around each projector's best values, in a pilot of all seven on the validation rows.
 THIN = {
@@ -93,6 +94,17 @@ def on_more_test_rows(model):
     yield {"rows": len(y)} | scores(trained(model), X, y)
 
 
+def proved(trial):
+    X, y = rows_of(trial.dataset, N_ROWS, N_PROVED)
+    scorer = RobustnessScorer(trial.score, THREATS[trial.score], certify=True)
+    result = scorer.evaluate(trained(trial.model), X, y)
+    yield {
+        "rows": N_PROVED,
+        "attacked": result.robust_accuracy,
+        "proved": result.certified_accuracy,
+    }
+
+
 def chosen(models):
     """Return each side's best model on the validation rows, for each panel and score."""
     curves = pd.read_csv(RESULTS / "robustness.csv").query("attack == 'auto'")
@@ -134,7 +146,7 @@ GRIDS = {
     "full": grid("adversarial", "fast-20") + grid("normal", "short"),
     "paper": grid("adversarial", "paper") + grid("normal", "paper"),
 }
-PARTS = ("curves", "leads", "variants")
+PARTS = ("curves", "leads", "variants", "proofs")
 
 
 def reproduce(size="thin", parts=PARTS, n_jobs=1):
@@ -147,6 +159,15 @@ def reproduce(size="thin", parts=PARTS, n_jobs=1):
         run_missing(RESULTS / "leads.csv", jobs, on_test_rows, n_jobs)
     if "variants" in parts:
         run_missing(RESULTS / "variants.csv", VARIANTS, on_more_test_rows, n_jobs)
+    if "proofs" in parts:
+        jobs = [
+            trial
+            for trial in chosen(models)
+            if trial.depth == 1
+            and trial.score in THREATS
+            and trial.projector != "pca-reconstruct"
+        ]
+        run_missing(RESULTS / "proofs.csv", jobs, proved, n_jobs)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
@@ -35,13 +36,13 @@ def network(first, m, depth):
     return nn.Sequential(*layers, nn.Linear(256, 10))
 
 
-def our_epoch(depth, adversarial):
+def our_epoch(depth, **params):
     return RobustMLPClassifier(
         (256,) * depth,
-        adversarial=adversarial,
         batch_size=BATCH,
         max_epochs=1,
         validation_size=None,
+        **params,
     )
 
 
@@ -91,43 +92,42 @@ def art_epoch(module, X, y):
     trainer.fit(X, np.eye(10, dtype=np.float32)[y])
 
 
-def compare(work, ours, peers, repeats=5):
+def compare(ours, peers, repeats=5):
+    """Time each of our jobs against each peer."""
+    jobs = ours | peers
     # Taking turns spreads any drift in the machine's speed over all contenders.
-    rounds = [
-        [timed(job)[1] for job in (ours, *peers.values())] for _ in range(repeats)
-    ]
-    our_time, *peer_times = np.min(rounds, axis=0)
-    for peer, peer_time in zip(peers, peer_times, strict=True):
+    rounds = [[timed(job)[1] for job in jobs.values()] for _ in range(repeats)]
+    times = dict(zip(jobs, np.min(rounds, axis=0), strict=True))
+    for work, peer in product(ours, peers):
         yield {
             "work": work,
             "peer": peer,
-            "ours (s)": our_time,
-            "peer (s)": peer_time,
-            "speed-up": peer_time / our_time,
+            "ours (s)": times[work],
+            "peer (s)": times[peer],
+            "speed-up": times[peer] / times[work],
         }
 
 
 def adversarial_epochs(X, y, m, depth):
     pca = PCAProjector(m).fit(X)
-    pipe = make_pipeline(FrozenEstimator(pca), our_epoch(depth, True))
-    module = network(linear(pca.components_.T), m, depth)
-    # Each of the ten steps goes forward and back; training adds three passes more.
-    weights = 256 * (m + 256 * (depth - 1) + 10)
-    flops = 2 * len(X) * (22 * 784 * m + 23 * weights)
-    square = torch.rand(1024, 1024)
-
-    def bare_products():
-        for _ in range(round(flops / (2 * 1024**3))):
-            square @ square
-
-    peers = {
-        "skorch with Foolbox": partial(skorch_epoch(FoolboxNet, module).fit, X, y),
-        "ART": partial(art_epoch, module, X, y),
-        "the same flops as large matrix products": bare_products,
+    ours = {
+        f'"{attack}" epoch, m={m}, depth {depth}': partial(
+            make_pipeline(
+                FrozenEstimator(pca), our_epoch(depth, adversarial=True, attack=attack)
+            ).fit,
+            X,
+            y,
+        )
+        for attack in ("fast", "pgd")
     }
-    return compare(
-        f"adversarial epoch, m={m}, depth {depth}", partial(pipe.fit, X, y), peers, 3
-    )
+    module = network(linear(pca.components_.T), m, depth)
+    peers = {
+        "skorch with Foolbox, ten steps": partial(
+            skorch_epoch(FoolboxNet, module).fit, X, y
+        ),
+        "ART, ten steps": partial(art_epoch, module, X, y),
+    }
+    return compare(ours, peers, 3)
 
 
 def normal_epochs(X, y):
@@ -138,9 +138,8 @@ def normal_epochs(X, y):
         "skorch": partial(stock.fit, Z, y),
         "MLPClassifier": partial(mlp.fit, Z, y),
     }
-    return compare(
-        "normal epoch, m=16, depth 1", partial(our_epoch(1, False).fit, Z, y), peers
-    )
+    ours = {"normal epoch, m=16, depth 1": partial(our_epoch(1).fit, Z, y)}
+    return compare(ours, peers)
 
 
 def pca_fits(X):
@@ -148,7 +147,9 @@ def pca_fits(X):
     for center in (False, True):
         work = f"PCAProjector(16, center={center}).fit, float64"
         ours = partial(PCAProjector(16, center=center).fit, X)
-        yield from compare(work, ours, {"scikit-learn's PCA": partial(PCA(16).fit, X)})
+        yield from compare(
+            {work: ours}, {"scikit-learn's PCA": partial(PCA(16).fit, X)}
+        )
 
 
 def scoring_a_reconstruction(X, y):
@@ -162,7 +163,7 @@ def scoring_a_reconstruction(X, y):
         for projector in ("pca-reconstruct", "pca")
     )
     return compare(
-        "scoring with reconstruct=True, m=16", ours, {"reconstruct=False": plain}
+        {"scoring with reconstruct=True, m=16": ours}, {"reconstruct=False": plain}
     )
 
 
