@@ -45,7 +45,9 @@ class TrainingObjective:
         tries = [features]
         if self.adversary is not None:
             set_training(network, False)
-            tries = self.adversary.attack(network, rows, *batch, self.search, share)
+            # The MLP's gradients need no autograd, whose bookkeeping costs a tenth.
+            with torch.inference_mode(isinstance(network, MLP)):
+                tries = self.adversary.attack(network, rows, *batch, self.search, share)
         if self.adversary is not None and self.trades_weight is not None:
             losses, logits = _trades(network, batch, tries, self.trades_weight)
             loss = _backpropagate(losses, weights)

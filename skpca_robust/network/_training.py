@@ -15,14 +15,14 @@ from torch import Tensor, nn
 from torch.utils.data import Subset
 from tqdm.auto import tqdm
 
-from .._geometry._device import flush_underflow
+from ._adam import AdamSteps
+from ._mlp import MLP
 from ._objective import TrainingObjective
 
 Record = dict[str, Any]
 
 _VALIDATION_BATCH = 500
 _DIVERGED = 1000
-_FLUSH_EVERY = 128
 
 
 class _Net(NeuralNetClassifier):
@@ -138,7 +138,9 @@ class Trainer:
         net, rows = self.net, self.train_rows
         order = torch.randperm(len(rows), generator=self.generator, device=rows.device)
         batches = self._batches(rows[order])
-        parameters = list(self.network.parameters())
+        adam = AdamSteps(
+            net.optimizer_, isinstance(self.network, MLP) and not net.callbacks_
+        )
         losses = []
         for done, rows in enumerate(batches, 1):
             ramped = (
@@ -158,13 +160,7 @@ class Trainer:
                     batch=batch,
                     training=True,
                 )
-            net.optimizer_.step()
-            if done % _FLUSH_EVERY == 1:
-                # A dead unit's momentum decays to a subnormal number, and stays there.
-                for moments in net.optimizer_.state.values():
-                    moments["exp_avg"] = flush_underflow(moments["exp_avg"])
-            for parameter in parameters:
-                parameter.grad = None
+            adam.step()
             if net.callbacks_:
                 self._end_batch("train", batch, loss, logits)
             losses.append(loss)
