@@ -108,9 +108,10 @@ def proved(trial):
 def chosen(models):
     """Return each side's best model on the validation rows, for each panel and score."""
     curves = pd.read_csv(RESULTS / "robustness.csv").query("attack == 'auto'")
-    curves = pd.DataFrame(models).merge(curves).sort_values(["m", "projector"])
+    curves = pd.DataFrame(models).merge(curves, how="left", validate="1:1")
+    curves = curves.sort_values(["m", "projector"])
     return [
-        Trial(*side.loc[side[score].idxmax(), list(Model._fields)].tolist(), score)
+        Trial(*models[side[score].idxmax()], score)
         for _, panel in curves.groupby(["training", "depth", "dataset"])
         for projectors, score in product(SIDES.values(), SCORES)
         if len(side := panel[panel.projector.isin(projectors)])
