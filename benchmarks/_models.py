@@ -48,10 +48,10 @@ SCHEDULES = {
     ("long-ramp", "adversarial"): decaying(5, warmup_epochs=3),
     ("trades", "adversarial"): decaying(5, loss="trades"),
     # Nothing here would hide a late collapse: no decay, and no choice of epoch.
-    ("last-of-40", "adversarial"): {
+    ("last-of-30", "adversarial"): {
         "attack": "fast",
         "learning_rate": 3e-3,
-        "max_epochs": 40,
+        "max_epochs": 30,
         "validation_size": None,
     },
     ("short", "normal"): {"learning_rate": 3e-3, "batch_size": 200, "max_epochs": 4},

@@ -125,8 +125,9 @@ def adversarial_epochs(X, y, m, depth):
         "skorch with Foolbox, ten steps": partial(
             skorch_epoch(FoolboxNet, module).fit, X, y
         ),
-        "ART, ten steps": partial(art_epoch, module, X, y),
     }
+    if depth == 1:
+        peers["ART, ten steps"] = partial(art_epoch, module, X, y)
     return compare(ours, peers, 3)
 
 
@@ -148,7 +149,7 @@ def pca_fits(X):
         work = f"PCAProjector(16, center={center}).fit, float64"
         ours = partial(PCAProjector(16, center=center).fit, X)
         yield from compare(
-            {work: ours}, {"scikit-learn's PCA": partial(PCA(16).fit, X)}
+            {work: ours}, {"scikit-learn's PCA": partial(PCA(16).fit, X)}, 3
         )
 
 
