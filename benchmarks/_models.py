@@ -46,7 +46,6 @@ SCHEDULES = {
     ("pgd", "adversarial"): decaying(5, attack="pgd"),
     ("no-ramp", "adversarial"): decaying(5, warmup_epochs=0),
     ("long-ramp", "adversarial"): decaying(5, warmup_epochs=3),
-    ("trades", "adversarial"): decaying(5, loss="trades"),
     # Nothing here would hide a late collapse: no decay, and no choice of epoch.
     ("last-of-30", "adversarial"): {
         "attack": "fast",

@@ -4,7 +4,7 @@ import pandas as pd
 from scipy.stats import ttest_1samp
 
 from ._models import THREATS
-from ._results import RESULTS
+from ._results import RESULTS, write
 
 PANEL = ["training", "score", "dataset", "depth"]
 SCORES = ["clean", *THREATS]
@@ -23,9 +23,7 @@ def by_side(results, index, value):
 def interval(leads):
     """Return the mean over seeds, each on its own rows, and its 95% interval."""
     low, high = ttest_1samp(leads, 0).confidence_interval()
-    return pd.Series(
-        {"lead": leads.mean(), "low": low, "high": high, "seeds": len(leads)}
-    )
+    return f"{leads.mean():.1f} ± {(high - low) / 2:.1f}"
 
 
 def lead_tables():
@@ -33,22 +31,33 @@ def lead_tables():
     sides = by_side(results, [*PANEL, "seed"], "accuracy")
     yield "Test accuracy of the models that validation chose", sides.xs(0, level="seed")
     for pca in ("pca", "pca-reconstruct"):
-        lead = (sides[pca] - sides.baseline).dropna()
-        seeded = lead[lead.groupby(PANEL).transform("size") > 1]
-        by_seed = seeded.groupby(["training", "score", "depth", "seed"]).mean()
-        yield (
-            f"Lead of {pca}, averaged over the data sets",
-            by_seed.groupby(["training", "score", "depth"]).apply(interval).unstack(),
-        )
-        yield (
-            f"Lead of {pca} in each data set",
-            seeded.groupby(PANEL).apply(interval).unstack(),
-        )
-        first = lead.xs(0, level="seed").groupby(["training", "score"])
+        first = (sides[pca] - sides.baseline).dropna().xs(0, level="seed")
         yield (
             f"Lead of {pca} over data sets and depths, first seed",
-            first.agg(["mean", "min", "max", lambda leads: (leads > 0).sum()]),
+            first.groupby(["training", "score"]).agg(["mean", "min", "max"]),
         )
+
+
+def seeded_leads():
+    """Return PCA's lead, with its interval, where there are several seeds."""
+    sides = by_side(percent("leads", "accuracy"), [*PANEL, "seed"], "accuracy")
+    leads = (sides.pca - sides.baseline).dropna()
+    seeded = leads[leads.groupby(PANEL).transform("size") == 3]
+    return seeded.groupby(PANEL).apply(interval).unstack("score").reset_index()
+
+
+def proved_leads():
+    """Return PCA's proved accuracy, and its lead over the baseline's attacked one."""
+    proofs = percent("proofs", "attacked", "proved")
+    sides = by_side(proofs, PANEL, ["m", "proved", "attacked"])
+    table = {
+        "m": sides.m.pca,
+        "PCA, attacked": sides.attacked.pca,
+        "PCA, proved": sides.proved.pca,
+        "baseline, attacked": sides.attacked.baseline,
+        "lead, at least": sides.proved.pca - sides.attacked.baseline,
+    }
+    return pd.DataFrame(table).dropna().round(1).reset_index().drop(columns="depth")
 
 
 def curve_tables():
@@ -83,8 +92,9 @@ def robustness_tables():
     yield from lead_tables()
     yield from curve_tables()
     yield "Other ways to train", percent("variants", *SCORES)
-    proofs = percent("proofs", "attacked", "proved")
-    yield "Proved accuracy", by_side(proofs, PANEL, ["m", "attacked", "proved"])
+    for name, table in [("leads", seeded_leads()), ("proofs", proved_leads())]:
+        write(RESULTS / f"{name}-summary.csv", table.fillna("").to_dict("records"))
+        yield f"Summary of {name}", table
 
 
 def privacy_tables():

@@ -96,12 +96,14 @@ def on_more_test_rows(model):
 
 def proved(trial):
     X, y = rows_of(trial.dataset, N_ROWS, N_PROVED)
-    scorer = RobustnessScorer(trial.score, THREATS[trial.score], certify=True)
+    # A lead is proved by a certificate for PCA, and an attack on the baseline.
+    certify = trial.projector == "pca"
+    scorer = RobustnessScorer(trial.score, THREATS[trial.score], certify=certify)
     result = scorer.evaluate(trained(trial.model), X, y)
     yield {
         "rows": N_PROVED,
         "attacked": result.robust_accuracy,
-        "proved": result.certified_accuracy,
+        "proved": result.certified_accuracy if certify else "",
     }
 
 
@@ -122,7 +124,7 @@ def with_seeds(trials, depths):
     return trials + [
         trial._replace(seed=seed)
         for depth, seed, trial in product(depths, SEEDS[1:], trials)
-        if trial.depth == depth
+        if trial.depth == depth and trial.projector != "pca-reconstruct"
     ]
 
 
@@ -135,12 +137,10 @@ PAPER_SLICE = [
     for projector, m in product(("pca", "learned"), TABLE_1["fashion-mnist"])
 ]
 VARIANTS = [
-    *variants("fashion-mnist", "pca", 16, 1, "fast", "pgd", "trades", "fast-20"),
+    *variants("fashion-mnist", "pca", 16, 1, "fast", "pgd"),
     *variants("fashion-mnist", "pca", 65, 2, "fast", "pgd"),
-    *variants("mnist", "pca", 34, 1, "fast", "pgd"),
-    *variants("mnist", "learned", 103, 1, "fast", "pgd", "last-of-40"),
-    *variants("mnist", "random", 34, 1, "no-ramp", "long-ramp", "trades"),
-    *variants("fashion-mnist", "pca", 16, 1, "paper"),
+    *variants("mnist", "random", 34, 1, "no-ramp", "long-ramp"),
+    *variants("mnist", "learned", 34, 1, "fast", "last-of-30"),
 ]
 GRIDS = {
     "thin": grid("adversarial", "fast", thin=True) + grid("normal", "short"),
