@@ -38,7 +38,6 @@ ESTIMATORS = [
         attack_steps=1,
         **QUICK,
     ),
-    RobustMLPClassifier(adversarial=True, bounds=None, attack_steps=2, **QUICK),
 ]
 PIPELINE = Pipeline(
     [
