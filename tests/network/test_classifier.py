@@ -129,21 +129,16 @@ def test_a_cnn_can_follow_a_reconstruction(digits, ending):
 @pytest.mark.parametrize(("norm", "eps"), [("l1", 1.5), ("l2", 0.5), ("linf", 0.1)])
 def test_adversarial_training_raises_robust_accuracy(digits, norm, eps):
     X, X_test, y, y_test = digits
-    scores = [
+    attack = {"adversarial": True, "norm": norm, "eps": eps}
+    normal, *hardened = (
         RobustnessScorer(norm, eps)(
-            quick(
-                hidden_layer_sizes=(64,),
-                max_epochs=15,
-                adversarial=flag,
-                norm=norm,
-                eps=eps,
-            ).fit(X, y),
+            quick(hidden_layer_sizes=(64,), max_epochs=15, **params).fit(X, y),
             X_test,
             y_test,
         )
-        for flag in (False, True)
-    ]
-    assert scores[1] > scores[0] + 0.05
+        for params in ({}, attack, attack | {"attack": "fast"})
+    )
+    assert min(hardened) > normal + 0.05
 
 
 def test_ctrl_c_is_not_swallowed(digits):
