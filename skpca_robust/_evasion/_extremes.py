@@ -44,8 +44,10 @@ def search_extremes(
 ) -> None:
     """Raise each target's logit above the label's, and drop those that lag."""
     origin = best.model.origin
-    is_brisk = best.model.is_relu and best.u.shape[1] >= _MANY_COLUMNS
-    pacing = _BRISK if is_brisk else _PATIENT
+    pacing = _PATIENT
+    if best.model.is_relu:
+        is_wide = best.u.shape[1] >= _MANY_COLUMNS
+        pacing = _BRISK if is_wide else _PATIENT._replace(ascents_per_restart=1)
     search = _Search(best, n_targets, pacing.by_step)
     # Screening first lets the few long ascents share batches.
     search.ascend_all(0, 1, _BLUR, {})

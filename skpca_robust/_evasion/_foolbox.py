@@ -57,8 +57,7 @@ class _Module(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.limits:
-            # An entry outside the box keeps its gradient, so that it can come back.
-            inputs = inputs + (inputs.clamp(*self.limits) - inputs).detach()
+            inputs = inputs.clamp(*self.limits)
         return self.model.logits(inputs.float())
 
 

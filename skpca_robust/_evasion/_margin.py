@@ -40,8 +40,8 @@ class MarginAttack:
         The most steps in one ascent.
     restarts : int, default=3
         The most further ascents for a target that came close; with few columns, the
-        rounds of sampling. All but dense ReLU networks on 256 columns or more get four
-        times as many ascents.
+        rounds of sampling. Models other than dense ReLU networks, which are harder to
+        search, get four times as many ascents.
     max_rivals : int, default=9
         How many of the likeliest other classes to target. This caps the cost where
         there are many classes.

@@ -44,7 +44,9 @@ class Pipeline(pipeline.Pipeline):
     >>> from sklearn.datasets import load_digits
     >>> from skpca_robust import PCAProjector, Pipeline, RobustMLPClassifier
     >>> X, y = load_digits(return_X_y=True)
-    >>> mlp = RobustMLPClassifier(adversarial=True, random_state=0)
+    >>> mlp = RobustMLPClassifier(
+    ...     adversarial=True, attack="fast", max_epochs=20, random_state=0
+    ... )
     >>> pipe = Pipeline([("pca", PCAProjector(16)), ("mlp", mlp)]).fit(X / 16, y)
     >>> pipe.score(X / 16, y) > 0.85
     True

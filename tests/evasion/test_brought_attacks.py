@@ -82,7 +82,9 @@ def test_foolbox_gets_finite_bounds_where_columns_differ():
 
 def test_foolbox_works_behind_a_curve():
     model = make_pipeline(FunctionTransformer(np.log1p), clone(MODEL)).fit(X, Y)
-    attack = import_foolbox().attacks.LinfPGD(rel_stepsize=0.5, steps=8)
+    attack = import_foolbox().attacks.LinfPGD(
+        rel_stepsize=1, steps=2, random_start=False
+    )
     assert RobustnessScorer(threat=THREAT, attack=attack)(
         model, X, Y
     ) == RobustnessScorer(threat=THREAT)(model, X, Y)

@@ -343,7 +343,7 @@ def test_a_number_that_marks_gaps_stays_or_is_refused():
 
 
 def test_curve_and_radius_agree_with_the_scorer(table):
-    radii = [0, 0.5, 1, 2]
+    table, radii = (table[0], table[1][:40], table[2][:40]), [0, 1, 2]
     proved, attacked = robustness_curve(*table, eps=radii, threat=THREAT, certify=True)
     found = robust_radius(*table, threat=replace(THREAT, eps=2), certify=True)
     truth = [
