@@ -139,6 +139,7 @@ PAPER_SLICE = [
 VARIANTS = [
     *variants("fashion-mnist", "pca", 16, 1, "fast", "pgd"),
     *variants("fashion-mnist", "pca", 65, 2, "fast", "pgd"),
+    *variants("mnist", "pca", 34, 1, "fast", "pgd"),
     *variants("mnist", "random", 34, 1, "no-ramp", "long-ramp"),
     *variants("mnist", "learned", 34, 1, "fast", "last-of-30"),
 ]
