@@ -12,6 +12,7 @@ from .._steps._flatten import Step
 from .._steps._known import check_takes_sparse_as_dense
 from .._steps._trace import trace
 from .._threat._resolved import ROUNDING, ResolvedThreat
+from .._utils._rows import column_range
 from .._utils._table import Table
 from ._curves import LocalCurves
 from ._swaps import Swaps
@@ -53,8 +54,11 @@ class Preprocessing:
             for index, position in enumerate(threat.movable.tolist())
             if position in self.traced.gaps
         }
-        self.has_gaps = False
-        for positions, block in table.blocks(rows) if len(threat.movable) else ():
+        self.has_gaps, blocks = False, table.blocks(rows)
+        if (extremes := self._extremes(table, rows)) is not None:
+            threat.check_inside(extremes, np.arange(2))
+            blocks = iter(())
+        for positions, block in blocks if len(threat.movable) else ():
             X = self.numbers(block)
             threat.check_inside(X, positions)
             self._check_gaps_are_out_of_reach(X, radius)
@@ -78,6 +82,14 @@ class Preprocessing:
         if self.traced.curves is None:
             return None
         return LocalCurves.around(self.traced.curves, self.threat, X, ball)
+
+    def _extremes(self, table: Table, rows: np.ndarray | None) -> np.ndarray | None:
+        """Return the movable columns' range, if that is quick and says all there is."""
+        is_whole = rows is None or len(rows) == len(table)
+        if table.is_frame or table.data.dtype == object or self._gaps or not is_whole:
+            return None
+        extremes = np.array(column_range(table.data))[:, self.threat.movable]
+        return extremes if np.isfinite(extremes).all() else None
 
     def _check_gaps_are_out_of_reach(self, X: np.ndarray, radius: float) -> None:
         threat = self.threat

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.stats import beta
 
 from .._utils._intervals import Interval
+from .._utils._weights import check_sample_weight
 
 METRICS = ("accuracy", "balanced_accuracy", "recall")
 
@@ -81,16 +82,5 @@ def rows_by_label(y: np.ndarray, weights: np.ndarray) -> dict[Any, np.ndarray]:
 
 def check_weights(sample_weight: Any, n_rows: int, scored: np.ndarray) -> np.ndarray:
     """Return the weights of the scored rows."""
-    if sample_weight is None:
-        return np.ones(len(scored))
-    weights = np.asarray(sample_weight, dtype=np.float64)
-    if weights.shape != (n_rows,):
-        raise ValueError(
-            f"sample_weight has shape {weights.shape}, but X has {n_rows} rows. Give one "
-            "weight for each."
-        )
-    if not (
-        np.isfinite(weights).all() and weights.min() >= 0 and weights[scored].any()
-    ):
-        raise ValueError("sample_weight must be finite, not negative, and not all 0.")
-    return weights[scored]
+    weights = check_sample_weight(sample_weight, n_rows)
+    return check_sample_weight(weights[scored], len(scored))
