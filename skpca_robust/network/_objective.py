@@ -46,7 +46,9 @@ class TrainingObjective:
         if self.adversary is not None:
             set_training(network, False)
             # The MLP's gradients need no autograd, whose bookkeeping costs a tenth.
-            with torch.inference_mode(isinstance(network, MLP)):
+            # torch cannot multiply by a sparse matrix without it.
+            is_dense = not any(factor.is_sparse for factor in self.adversary.factors)
+            with torch.inference_mode(isinstance(network, MLP) and is_dense):
                 tries = self.adversary.attack(network, rows, *batch, self.search, share)
         if self.adversary is not None and self.trades_weight is not None:
             losses, logits = _trades(network, batch, tries, self.trades_weight)
