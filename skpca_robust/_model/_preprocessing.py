@@ -54,15 +54,15 @@ class Preprocessing:
             for index, position in enumerate(threat.movable.tolist())
             if position in self.traced.gaps
         }
-        self.has_gaps, blocks = False, table.blocks(rows)
+        self.has_gaps = False
         if (extremes := self._extremes(table, rows)) is not None:
             threat.check_inside(extremes, np.arange(2))
-            blocks = iter(())
-        for positions, block in blocks if len(threat.movable) else ():
-            X = self.numbers(block)
-            threat.check_inside(X, positions)
-            self._check_gaps_are_out_of_reach(X, radius)
-            self.has_gaps |= bool(np.isnan(X.min()))
+        elif len(threat.movable):
+            for positions, block in table.blocks(rows):
+                X = self.numbers(block)
+                threat.check_inside(X, positions)
+                self._check_gaps_are_out_of_reach(X, radius)
+                self.has_gaps |= bool(np.isnan(X.min()))
         threat.warn_if_stuck(radius)
 
     @property

@@ -10,7 +10,6 @@ from scipy import sparse
 
 from .._utils._rounding import rounding_factor
 from .._utils._rows import BLOCK_SIZE, dense, like
-from .._utils._table import Table
 from ._flatten import Step
 
 # A dense or sparse matrix; `fold` takes torch tensors too.
@@ -113,21 +112,6 @@ def fold(factors: Sequence[Factor], n_rows: float = np.inf) -> list[Factor]:
             break
         factors[best : best + 2] = [factors[best] @ factors[best + 1]]
     return factors
-
-
-def affine_of_steps(steps: Sequence[Step], sample: Any) -> tuple[Affine, Any]:
-    """Return the map of fitted transformers, and what they make of `sample`."""
-    total = Affine.identity(sample.shape[1])
-    for step in steps:
-        if not hasattr(step.estimator, "transform"):
-            raise ValueError(
-                f"{step} has no transform method, so it is not affine. Apply it to "
-                "the data beforehand, and leave it out of the pipeline."
-            )
-        output = step.estimator.transform(Table(sample).copy())
-        total = total.then(affine_of(step, step.estimator.transform, sample))
-        sample = output
-    return total, sample
 
 
 def affine_of(step: Step, method: Callable[[Any], Any], sample: Any) -> Affine:

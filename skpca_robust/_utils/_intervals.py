@@ -1,7 +1,7 @@
 """Confidence intervals."""
 
 import numpy as np
-from scipy.stats import binomtest, t
+from scipy.stats import beta, binomtest, t
 
 Interval = tuple[float, float]
 
@@ -12,6 +12,11 @@ def rate_interval(hits: int, trials: int) -> Interval:
         return 0.0, 1.0
     low, high = binomtest(hits, trials).proportion_ci()
     return float(low), float(high)
+
+
+def rate_at_least(hits: np.ndarray, trials: np.ndarray | int) -> np.ndarray:
+    """Return the lower ends of many `rate_interval`s; counts may be fractions."""
+    return np.where(hits > 0, beta.ppf(0.025, hits, trials - hits + 1), 0)
 
 
 def mean_interval(shares: np.ndarray, shared_variance: float = 0.0) -> Interval:

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from .._geometry._ball import Ball
+from .._model._heads import DenseHead
 from .._model._relaxed import ReluModel
 from ._branching import prove
 from ._cells import prove_by_cells
@@ -95,9 +96,7 @@ class _RowSearch:
         values = (
             model.origin + (u if model.gain is None else u * model.gain) @ self.first
         )
-        for weight, bias in model.layers:
-            values = values.relu() @ weight + bias
-        return values
+        return DenseHead(model.layers).trace(values)[-1]
 
     def _breaks(self, points: Tensor) -> bool:
         """Move the points into the ball, and keep the worst if it changes the class."""

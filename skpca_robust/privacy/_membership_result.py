@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.stats import beta, norm, rankdata, t
+from scipy.stats import norm, rankdata, t
 from sklearn.metrics import roc_curve
 
-from .._utils._intervals import Interval
+from .._utils._intervals import Interval, rate_at_least
 from ._verdict import describe
 
 
@@ -147,13 +147,6 @@ def _newcombe_bound(auc: float, n_members: int, n_others: int) -> float:
     return float(brentq(excess, 0, observed)) if observed > 0 else 0.0
 
 
-def _rate_at_least(hits: np.ndarray, trials: int) -> np.ndarray:
-    """Return the lower ends of many `rate_interval`s at once."""
-    return np.where(
-        hits > 0, beta.ppf(0.025, np.maximum(hits, 1), trials - hits + 1), 0
-    )
-
-
 def _epsilon_bound(members: np.ndarray, others: np.ndarray, delta: float) -> float:
     """Invert TPR <= exp(epsilon) FPR + delta, or its mirror image for low scores."""
     if min(len(members), len(others)) < 2:
@@ -162,8 +155,8 @@ def _epsilon_bound(members: np.ndarray, others: np.ndarray, delta: float) -> flo
     def ratios(found: np.ndarray, missed: np.ndarray, cuts: np.ndarray) -> np.ndarray:
         n_true = len(found) - np.searchsorted(np.sort(found), cuts)
         n_cleared = np.searchsorted(np.sort(missed), cuts)
-        tpr = _rate_at_least(n_true, len(found))
-        return (tpr - delta) / (1 - _rate_at_least(n_cleared, len(missed)))
+        tpr = rate_at_least(n_true, len(found))
+        return (tpr - delta) / (1 - rate_at_least(n_cleared, len(missed)))
 
     trials = []
     for found, missed in ((members, others), (-others, -members)):

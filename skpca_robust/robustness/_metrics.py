@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.stats import beta
 
-from .._utils._intervals import Interval
+from .._utils._intervals import Interval, rate_at_least
 from .._utils._weights import check_sample_weight
 
 METRICS = ("accuracy", "balanced_accuracy", "recall")
@@ -55,9 +54,8 @@ class Metric:
             self.weights[rows] / self.weights[rows].max() for rows in self.groups
         ]
         size = np.array([w.sum() ** 2 / (w @ w) for w in weights])
-        hits, misses = share * size, (1 - share) * size
-        low = np.nan_to_num(beta.ppf(0.025, hits, misses + 1), nan=0)
-        high = np.nan_to_num(beta.ppf(0.975, hits + 1, misses), nan=1)
+        low = rate_at_least(share * size, size)
+        high = 1 - rate_at_least((1 - share) * size, size)
         below, above = (np.linalg.norm(end - share) / len(share) for end in (low, high))
         return max(float(share.mean() - below), 0.0), min(
             float(share.mean() + above), 1.0
