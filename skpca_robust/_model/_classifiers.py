@@ -27,7 +27,7 @@ from ._decision import Rule, spread
 from ._heads import DenseHead, Head, ModuleHead
 from ._logits import Logits, private_copy
 from ._modules import read_layers
-from ._thresholds import find_shift, logistic
+from ._thresholds import NEVER, find_shift, logistic
 
 _SKORCH = NeuralNetClassifier, NeuralNetBinaryClassifier
 
@@ -93,6 +93,11 @@ def check_one_label(step: Step, has_one: bool) -> None:
 def _read_layers(
     scores: Scores, labels: np.ndarray, real: Any, device: torch.device
 ) -> Classifier:
+    if any(np.isnan(weight).any() for weight, _ in scores.layers):
+        raise ValueError(
+            "The classifier has NaN among its weights, so its scores mean nothing. "
+            "Refit it: look for features that are constant, or training that diverged."
+        )
     *layers, (weight, bias) = scores.layers
     layers.append(
         (weight @ np.eye(2)[1:], bias * [0, 1]) if len(bias) == 1 else (weight, bias)
@@ -179,6 +184,8 @@ def _read_module(
                 network.cutoff = threshold
             elif 0 < inner < 1:
                 network.cutoff, slope = float(logit(inner)), slope * inner * (1 - inner)
+            elif inner:
+                network.cutoff = NEVER if inner > 0 else -NEVER
     # skorch predicts the position of the largest output, whatever its classes_.
     labels = model.classes_ if is_ours else np.arange(n_outputs)
     scores = read_layers(

@@ -169,7 +169,7 @@ class Preprocessing:
     def _guess_categories(
         self, table: Table, is_lenient: bool, may_read_all: bool
     ) -> list[Any]:
-        """Where the model shows no categories, take those of the table's dtype."""
+        """Where the model shows no categories, or only some, turn to the table."""
         traced, guessed = self.traced, []
         for group in self.threat.groups:
             j, is_read = int(group[0]), not traced.read.isdisjoint(group)
@@ -181,6 +181,9 @@ class Preprocessing:
                 guessed.append(self.threat.columns.label(j))
                 if is_lenient and (declared := categories(table.data, j)):
                     traced.categories[j] = declared
+            elif j in traced.forgotten and j not in self.threat.transitions:
+                guessed.append(self.threat.columns.label(j))
+                self._add_shown_categories(table, j)
             if may_read_all and (
                 len(group) > 1 or j in {*traced.categories, *self.threat.transitions}
             ):
@@ -189,22 +192,26 @@ class Preprocessing:
 
     def _doubt_categories(self, table: Table) -> str | None:
         """Behind an unknown step, an encoder's categories may not be the raw ones."""
-        traced, labels = self.traced, []
-        for j in sorted(
-            traced.hidden & {*traced.categories} - {*self.threat.transitions}
-        ):
-            known, marker = traced.categories[j], traced.gaps.get(j, [None])[0]
-            listed = {*known, None, marker, *self.threat.missing.get(j, ())}
-            shown = dict.fromkeys([*categories(table.data, j), *table.column(j)])
-            if others := [value for value in shown if value not in listed]:
-                known += others
-                labels.append(self.threat.columns.label(j))
+        hidden = self.traced.hidden & {*self.traced.categories}
+        labels = [
+            self.threat.columns.label(j)
+            for j in sorted(hidden - {*self.threat.transitions})
+            if self._add_shown_categories(table, j)
+        ]
         if not labels:
             return None
         return (
             f"A step that is not known reads columns {labels[:5]}, which have more "
             "categories than the model shows. List the swaps in Threat(transitions=...)."
         )
+
+    def _add_shown_categories(self, table: Table, j: int) -> list[Any]:
+        """Swap to the table's other categories of a column too, and return them."""
+        known, marker = self.traced.categories[j], self.traced.gaps.get(j, [None])[0]
+        listed = {*known, None, marker, *self.threat.missing.get(j, ())}
+        shown = dict.fromkeys([*categories(table.data, j), *table.column(j)])
+        known += (others := [value for value in shown if value not in listed])
+        return others
 
     def _trace(self, table: Table, last: Step | None, is_lenient: bool) -> Trace:
         """Trace some rows. Gaps make a frame's integers floats, so try with and without."""

@@ -60,6 +60,7 @@ class Swaps:
         self.gaps = {position: gap for position, (gap, _) in traced.gaps.items()}
         self._width, self._known = traced.dense_width, traced.categories
         self._missing, self._transitions = threat.missing, threat.transitions
+        self._forgotten = traced.forgotten
         self.categories = [self._categories(g) for g in self.groups]
         self.sizes = [len(categories) for categories in self.categories]
         self.pairs = {
@@ -87,7 +88,9 @@ class Swaps:
             # A model that shows no categories may know any that a swap ends on.
             named = set(chain(*pairs)) if known else {old for old, _ in pairs}
             have = set(known or ())
-            if named <= have or (table is None and not known):
+            if named <= have or position in self._forgotten:
+                continue
+            if table is None and not known:
                 continue
             if table is not None:
                 have |= {*table.column(position), *categories(table.data, position)}

@@ -15,7 +15,7 @@ from .._utils._rounding import least_true, unit_rounding
 # From margins to the probabilities of the two classes.
 Link = Callable[[np.ndarray], np.ndarray]
 # How far a threshold is sought, and where that of a rule with one answer is put.
-_FAR, _NEVER = 2.0**100, 2.0**40
+_FAR, NEVER = 2.0**100, 2.0**40
 
 
 def logistic(margins: np.ndarray) -> np.ndarray:
@@ -75,5 +75,5 @@ def find_shift(
         if (first > ends[1]).any():
             raise ValueError(f"{wrappers[0]} turns the scores of its model around.")
         shifts.append(least_true(is_second, np.full(3, -_FAR), np.full(3, _FAR)))
-    found = np.where(np.abs(shifts) < _FAR, shifts, np.sign(shifts) * _NEVER)
+    found = np.where(np.abs(shifts) < _FAR, shifts, np.sign(shifts) * NEVER)
     return float(found[0, 0]), float(abs(found - found[0, 0]).max())

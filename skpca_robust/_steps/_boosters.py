@@ -39,7 +39,7 @@ def _lightgbm(model: Any) -> Forest | Unreadable:
             )
         known = {j: {value: i for i, value in enumerate(next(labels))} for j in known}
 
-    trees = []
+    trees, forgets = [], set()
     for index, info in enumerate(dump["tree_info"]):
         nodes, rows, subsets = [info["tree_structure"]], [], {}
         for i, node in enumerate(nodes):
@@ -53,6 +53,9 @@ def _lightgbm(model: Any) -> Forest | Unreadable:
                 chosen = list(map(int, cut.split("||")))
                 subsets[i] = np.isin([*known[feature].values(), -1], chosen)
                 cut, gap = 0.0, False
+                # Fit took negative and rare codes for gaps, and noted only that.
+                if node["missing_type"] == "NaN" and not dump["pandas_categorical"]:
+                    forgets.add(feature)
             else:
                 # A feature that had no gaps in fit reads one as 0.
                 gap = (
@@ -77,6 +80,7 @@ def _lightgbm(model: Any) -> Forest | Unreadable:
         "logistic" if is_plain else "other",
         categories={j: list(codes) for j, codes in known.items()},
         truncates_codes=bool(known) and not dump["pandas_categorical"],
+        forgets=forgets,
         refusal=_lightgbm_refusal,
     )
 

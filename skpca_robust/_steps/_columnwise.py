@@ -135,7 +135,22 @@ def _imputer(step: Any, given: Table) -> Reading:
     n_flags = len(step.indicator_.features_) if step.add_indicator else 0
     inputs = np.r_[np.flatnonzero(kept), np.full(n_flags, -1)]
     makes_up = step.strategy == "constant" and step.fill_value is None
-    return Selection(inputs, _gap(step), _FILLER if makes_up else None)
+    filler = _FILLER if makes_up else None
+    return Selection(inputs, _gap(step), filler, doubt=_imputer_truncates(step, given))
+
+
+def _imputer_truncates(step: Any, given: Table) -> str | None:
+    """Two strategies write into X's own dtype, which one fraction or null changes."""
+    if step.strategy not in ("constant", "most_frequent") or _gap(step) is None:
+        return None
+    dtype = np.result_type(*map(np.dtype, set(given.dtypes)))
+    if step._fit_dtype.kind != "f" or dtype.kind not in "iu":
+        return None
+    fills = np.nan_to_num(step.statistics_.astype(float))
+    limits = np.iinfo(dtype)
+    if ((fills % 1 == 0) & (limits.min <= fills) & (fills <= limits.max)).all():
+        return None
+    return "a table of integers cannot hold what fills its gaps. Cast X to float64."
 
 
 def _imputer_stores(step: Any) -> str | None:

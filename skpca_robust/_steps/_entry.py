@@ -1,7 +1,7 @@
 """What the library knows of one type of step. The tree says where the entries are."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,12 @@ PLAIN_COLUMNS = (
 
 @dataclass(frozen=True)
 class Reading:
-    """What a fitted transformer computes."""
+    """What a fitted transformer computes.
+
+    Any `doubt` says why a row's output may depend on more than its values.
+    """
+
+    doubt: str | None = field(default=None, kw_only=True)
 
     def sources(self, width: int) -> np.ndarray:
         """Say how it is undone: the one input that each output gives back, or -1."""
@@ -72,12 +77,10 @@ class Increasing(Reading):
 
     `shift` bounds what is added last, and so may cancel the rest. If it `jumps` at a
     threshold that it rounds as it does its input, only a known precision can be followed.
-    Any `doubt` says why a row's output may depend on the rows beside it.
     """
 
     shift: Any = 0.0
     jumps: bool = False
-    doubt: str | None = None
 
 
 @dataclass(frozen=True)

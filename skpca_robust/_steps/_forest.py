@@ -1,6 +1,6 @@
 """A sum of trees, in one form for every library."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -32,7 +32,8 @@ class Forest:
 
     `real` is the model's own method for those sums; for `link` "vote", for their means,
     which are probabilities. `categories` has the features that it reads as categories,
-    and `own_codes` encodes them where we cannot. If it has `names`, it finds a frame's
+    and `own_codes` encodes them where we cannot. It may have been fitted on more
+    categories of the features that it `forgets`. If it has `names`, it finds a frame's
     columns by them. `refusal` says why some input is not read as we would read it.
     """
 
@@ -43,6 +44,7 @@ class Forest:
     categories: Mapping[int, list[Any]] = field(default_factory=dict)
     takes_sparse: bool = True
     truncates_codes: bool = False
+    forgets: Collection[int] = ()
     own_codes: Callable[[Any], np.ndarray] | None = None
     names: Sequence[Any] = ()
     refusal: Callable[[Self, Table], str | None] = lambda forest, features: None

@@ -60,12 +60,13 @@ class Trace:
     read, unfilled
         The mutable raw columns that the pipeline does more with than drop them; and
         those that it does so with before any imputer has looked for its value.
-    hidden
-        The mutable raw columns that a step reads which could not be followed.
+    hidden, forgotten
+        The mutable raw columns that a step reads which could not be followed; and those
+        of which the classifier may have been fitted on more categories than it lists.
     probed, misread
         The steps that are not known; and those that did otherwise than their reading.
     doubt
-        Why a known step's output for a row may depend on the rows beside it.
+        Why a known step's output for a row may depend on more than its values.
     precisions, widest, dense_width
         The coarsest float type of each step; and the most columns between two steps,
         in any matrix and in a dense one.
@@ -85,6 +86,7 @@ class Trace:
     read: set[int] = field(default_factory=set)
     unfilled: set[int] = field(default_factory=set)
     hidden: set[int] = field(default_factory=set)
+    forgotten: set[int] = field(default_factory=set)
     probed: list[Step] = field(default_factory=list)
     misread: list[Step] = field(default_factory=list)
     doubt: str | None = None
@@ -194,6 +196,8 @@ class _Tracer:
             with suppress(*[ValueError] * self.is_lenient):
                 known = step.scores.over(signal.table).categories
                 self._learn_categories(step, known, signal)
+                tags = signal.tags[list(step.scores.forgets)]
+                self.result.forgotten.update(tags["mover"][tags["is_raw"]].tolist())
         elif self.is_lenient:
             for inner in step.wrapped or [part for part, is_fit in step.held if is_fit]:
                 # An ensemble may hand its members other columns than its own.
@@ -225,6 +229,8 @@ class _Tracer:
     def _step(
         self, step: Step, reading: Reading | None, signal: Signal, output: Table
     ) -> Signal:
+        if isinstance(reading, Reading) and reading.doubt and signal.is_mutable.any():
+            self.result.doubt = f"In {step}, {reading.doubt}"
         if isinstance(reading, Selection):
             return self._select(step, reading, signal, output)
         self.consume(signal)
@@ -266,13 +272,16 @@ class _Tracer:
             if part.is_mutable.any():
                 self.result.probed += branch.wrappers_with_own_code()
             part = self.follow(steps, part)
+            is_fixed = ~part.is_mutable
             parts.append(part if weight == 1 else self._weigh(branch, weight, part))
             if self.n_copies > 1:
                 # Branches that share their input may overwrite it.
                 real = output.floats[:, start : start + len(part.tags)]
-                is_right = is_near(
-                    real, part.table.floats * weight, 2 * parts[-1].error
-                )
+                expected = part.table.floats * weight
+                # A fixed column need only keep still: its product may wrap around.
+                still = real[: len(part.error), is_fixed]
+                expected[:, is_fixed] = np.tile(still, (self.n_copies, 1))
+                is_right = is_near(real, expected, 2 * parts[-1].error)
                 self.result.misread += [step] * (not is_right)
         return Signal.side_by_side(output, parts or [self._fixed(step, output)])
 
@@ -355,8 +364,6 @@ class _Tracer:
         dtype: np.dtype,
     ) -> Signal:
         self._refuse_mixed(step, signal)
-        if bend.doubt:
-            self.result.doubt = f"In {step}, {bend.doubt}"
         # A computed function may fall short of increasing by a few roundings.
         error = function_rounding(dtype) * (self.magnitudes(output) + bend.shift)
         tags = self._stage(step, bend.shift, signal, output, dtype)

@@ -115,6 +115,12 @@ def _check_settings(pipeline: Predictor, attack: Any, effort: int) -> None:
             f"{guessed[:5]}, so only those that the dtype of X lists are tried"
         )
         fix = "List the swaps in Threat(transitions=...)."
+        if pipeline.preprocessing.traced.forgotten - {*pipeline.threat.transitions}:
+            cause = (
+                f"LightGBM was fitted on gaps, or on negative or rare codes, in columns "
+                f"{guessed[:5]}. It keeps no list of those, so only the ones in X are tried"
+            )
+            fix += " Or fit it on pandas' category dtype."
         if effort:
             raise ValueError(f"{cause}, which proves nothing. {fix}")
         warnings.warn(f"{cause}, and the score may flatter. {fix}", stacklevel=2)

@@ -73,19 +73,32 @@ def _check_against_predict(
     if has_gaps.all() or isinstance(tree.estimator, nn.Module):
         return
     table = table.take(np.flatnonzero(~has_gaps))
-    scores = layers(torch.tensor(np.nan_to_num(table.floats), dtype=torch.float32))
+    inputs = torch.tensor(np.nan_to_num(table.floats), dtype=torch.float32)
+    scores = layers(inputs.clone())
     # Any two rows differ by a move, which each step must follow as it was read.
     rows = np.arange(len(table))[:64]
     pairs = table.take(np.r_[rows, np.roll(rows, 1)])
     movable = np.delete(np.arange(table.width), table.text())
     misread = trace(steps, pairs, movable, n_copies=2).misread
     predicted = table.given_to(tree.estimator.predict)
-    if misread or rule.positions(predicted, scores, 1e-3 * spread(scores)) is None:
+    positions = rule.positions(predicted, scores, 1e-3 * spread(scores))
+    if misread or positions is None or _is_noise(layers, inputs, scores, positions):
         raise ValueError(
             f"On the rows of X, float32 layers do not give what {[*misread, last][0]} "
-            "gives. Look for a step that works in place, or a column that float32 cannot "
-            "hold, such as a timestamp: subtract its mean beforehand."
+            "gives. Look for a step that works in place, a whitened component with no "
+            "variance, or a column that float32 cannot hold, such as a timestamp: "
+            "subtract its mean beforehand."
         )
+
+
+def _is_noise(
+    layers: nn.Module, rows: torch.Tensor, scores: torch.Tensor, positions: torch.Tensor
+) -> bool:
+    """Whether the classes differ at ties, and rounding is what made the scores tie."""
+    if (scores.argmax(dim=1) == positions).all():
+        return False
+    nudged = layers(rows.nextafter(2 * rows))
+    return bool(((nudged - scores).abs().amax(dim=1) > 10 * spread(scores)).all())
 
 
 def _unwrap(layers: nn.Sequential, wrapper: Logits, centre: np.ndarray) -> None:

@@ -94,12 +94,6 @@ class Plan:
         )
         if (is_arrow and table.having("text")) or has_dictionary:
             raise Discarded("LightGBM aborts the process on this table")
-        if self.kind == "categories" and any(
-            min(column.categories) < 0 and column.flavour != "category"
-            for column in table.columns
-            if column.role == "code"
-        ):
-            raise Discarded("LightGBM takes a negative code for a gap")
 
 
 def draw_plan(draw):

@@ -181,3 +181,30 @@ def test_scores_that_come_as_python_objects():
     threat = sr.Threat("linf", 1.5, bounds=None, categorical=[1])
     result = sr.RobustnessScorer(threat=threat, certify=True).evaluate(model, rows, y)
     assert result.certified.tolist() == [True, False, False, True] * 5
+
+
+@pytest.mark.parametrize(("filler", "dtype"), [(0.5, "i8"), (-1.0, "u1")])
+def test_a_filler_that_a_table_of_integers_cannot_hold(filler, dtype):
+    imputer = SimpleImputer(missing_values=9, strategy="constant", fill_value=filler)
+    model = make_pipeline(imputer.fit([[1.0, 2.0]]), line([1.0, 1.0], 30.0))
+    threat = sr.Threat(eps=0.5, bounds=None, mutable=[1])
+    scorer, row = sr.RobustnessScorer(threat=threat, certify=True), np.array([[9, 2]])
+    with pytest.raises(ValueError, match="cannot hold what fills its gaps"):
+        scorer.evaluate(model, row.astype(dtype), [1])
+    assert scorer.evaluate(model, row.astype(float), [1]).certified.all()
+
+
+def test_a_weighted_column_that_wraps_around_but_keeps_still():
+    X = pd.DataFrame({"still": np.int16([2000, 3000]), "moves": [0.0, 1.0]})
+    front = make_column_transformer(("passthrough", ["still", "moves"]))
+    front.set_params(transformer_weights={"passthrough": 100})
+    assert front.fit_transform(X)[0, 0] == 200_000 - 3 * 2**16
+    model = make_pipeline(front, line([0.0, 1.0], 40.0))
+    threat = sr.Threat(eps=0.5, bounds=None, mutable=["moves"])
+    result = sr.RobustnessScorer(threat=threat, certify=True).evaluate(model, X, [1, 1])
+    assert result.certified.tolist() == [False, True]
+
+
+def test_weights_that_are_nan_are_refused_by_name():
+    with pytest.raises(ValueError, match="NaN among its weights"):
+        sr.RobustnessScorer()(line([np.nan], 0.0), np.zeros((2, 1)), [0, 0])

@@ -52,6 +52,16 @@ def test_no_sigmoid_or_two_before_a_threshold(last, criterion, threshold, bounda
     assert evaluate(net, row, threat, certify=True).certified.all()
 
 
+@pytest.mark.parametrize(("threshold", "label"), [(0.01, 1), (0.8, 0)])
+def test_two_sigmoids_that_never_cross_the_threshold(threshold, label):
+    module = nn.Sequential(nn.Linear(1, 1), nn.Sigmoid())
+    module[0].weight.data[:], module[0].bias.data[:] = 1, 0
+    net = NeuralNetBinaryClassifier(module, threshold=threshold).initialize()
+    rows = np.float32([[-30], [0], [30]])
+    assert (net.predict(rows) == label).all()
+    assert (sr.to_torch(net, rows)(torch.tensor(rows)).argmax(dim=1) == label).all()
+
+
 @pytest.mark.parametrize("learned", [True, False])
 def test_a_step_that_fills_gaps_from_its_batch(learned):
     rng = np.random.default_rng(0)

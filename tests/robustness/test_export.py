@@ -10,6 +10,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_wine
+from sklearn.decomposition import IncrementalPCA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
@@ -120,3 +121,13 @@ class SoftmaxInside(nn.Linear):
 def test_what_stock_layers_cannot_do_is_refused_by_name(steps, message):
     with pytest.raises(ValueError, match=message):
         sr.to_torch(sr.make_pipeline(*steps).fit(pd.DataFrame(X), Y))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_whitened_component_with_no_variance_is_refused(seed):
+    rng = np.random.default_rng(seed)
+    rows = np.c_[rng.normal(size=30), np.eye(3)[np.arange(30) % 3]]
+    model = sr.make_pipeline(IncrementalPCA(whiten=True), LogisticRegression())
+    model.fit(rows, rows[:, 0] > 0)
+    with pytest.raises(ValueError, match="whitened component"):
+        sr.to_torch(model, rows)

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 
 import skpca_robust as sr
@@ -59,6 +60,43 @@ def test_lightgbm_pairs_its_categories_with_the_columns_that_declare_some():
     assert_array_equal(proof(model, X, y).certified, withstands(model, X, y, STEPS))
     with pytest.raises(ValueError, match="category dtype"):
         proof(model, X, y, sr.Threat(eps=1, bounds=None, mutable=["a"]))
+
+
+def fitted_on_codes(codes, counts):
+    X = np.repeat(codes, counts).astype(float)[:, None]
+    y = X[:, 0] == codes[0]
+    model = TREES["lightgbm"](cat_smooth=0, cat_l2=0)
+    weights = np.where(y, len(y) / y.sum(), 1)
+    return model.fit(X, y, sample_weight=weights, categorical_feature=[0]), X, y
+
+
+@pytest.mark.parametrize(("code", "count"), [(-2, 100), (7, 2)])
+def test_a_code_that_lightgbm_forgets_is_never_proved_away(code, count):
+    model, X, y = fitted_on_codes([code, 0, 5], [count, 100, 100])
+    assert_array_equal(model.predict([[code], [0], [5]]), [True, False, False])
+    threat = sr.Threat(eps=0, bounds=None, categorical=[0])
+    scorer = sr.RobustnessScorer(threat=threat)
+    with pytest.warns(UserWarning, match="negative or rare codes"):
+        assert scorer(model, X, y) == 0
+    with pytest.warns(UserWarning, match="negative or rare codes"):
+        assert not scorer.evaluate(model, X[~y], y[~y]).exact
+    with pytest.raises(ValueError, match="negative or rare codes"):
+        proof(model, X[~y], y[~y], threat)
+    guard = sr.GuardedClassifier(FrozenEstimator(model), threat=threat)
+    with pytest.warns(UserWarning, match="transitions"):
+        guard.fit(X[~y], y[~y])
+    assert not guard.check(X).proved.any()
+
+    swaps = {0: {0: [code], 5: [0]}}
+    listed = sr.Threat(eps=0, bounds=None, categorical=[0], transitions=swaps)
+    assert_array_equal(proof(model, X[~y], y[~y], listed).certified, X[~y, 0] == 5)
+
+
+def test_codes_that_lightgbm_keeps_are_proved():
+    model, X, y = fitted_on_codes([2, 0, 5], [100, 100, 100])
+    result = proof(model, X[~y], y[~y], sr.Threat(eps=0, bounds=None, categorical=[0]))
+    assert result.exact
+    assert result.robust_accuracy == 0
 
 
 def test_lightgbm_that_stops_early_is_not_read():
