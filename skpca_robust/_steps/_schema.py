@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._utils._frames import column
+from .._utils._frames import plain_cells
 from .._utils._table import Table
 from ._entry import Encoding, Entry, Increasing, Selection, nothing
 
@@ -96,7 +96,9 @@ def _or(default: Any, function: Callable[[Any], Any], value: Any) -> Any:
 def _cells(table: Table, position: int) -> Sequence[Any]:
     """Return a column, with None for a gap. pandas.NA in an array is neither 0 nor 1."""
     data = table.data
-    cells = column(data, position) if table.is_frame else data[:, position].tolist()
+    cells = (
+        plain_cells(data, position) if table.is_frame else data[:, position].tolist()
+    )
     return [
         cell if _or(False, lambda v: bool(v == v), cell) else None for cell in cells
     ]
@@ -107,6 +109,7 @@ def _real(cell: Any) -> float:
     return np.nan if isinstance(cell, np.complexfloating | np.ndarray) else float(cell)
 
 
+@np.errstate(all="ignore")
 def _numbers(table: Table) -> np.ndarray:
     if "O" not in table.dtypes:
         return table.numbers()

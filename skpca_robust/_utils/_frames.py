@@ -92,6 +92,25 @@ def column(frame: Any, position: int) -> list[Any]:
     return _wrapped(frame)[:, int(position)].to_list()
 
 
+def plain_cells(frame: Any, position: int) -> list[Any]:
+    """Return a column as it is stored, so that no value can raise an error.
+
+    A time may lie beyond Python's years, so ``...`` stands for times and nested values.
+    """
+    if is_pandas_dataframe(frame):
+        values = frame.iloc[:, position]
+        is_nested = getattr(values.dtype, "type", None) in (list, dict)
+        if not (values.dtype.kind in "mM" or is_nested):
+            return values.tolist()
+        is_gap = values.isna()
+    else:
+        values = _wrapped(frame)[:, int(position)]
+        if not (values.dtype.is_temporal() or values.dtype.is_nested()):
+            return values.to_list()
+        is_gap = values.is_null()
+    return [None if gap else ... for gap in is_gap.to_numpy()]
+
+
 def categories(X: Any, position: int) -> list[Any]:
     """Return the categories that the dtype of a frame's column lists, if any."""
     if not is_frame(X):

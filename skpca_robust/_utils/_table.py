@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
+from narwhals.dependencies import is_into_series
 from scipy import sparse
 from sklearn.utils import gen_batches
 
@@ -39,6 +40,11 @@ class Table:
         """Validate the shape of a user's `X`, without copying an array or a frame."""
         if _frames.is_frame(X) and all(X.shape):
             return cls(X)
+        if (isinstance(X, Mapping) and not sparse.issparse(X)) or is_into_series(X):
+            raise ValueError(
+                f"Expected a 2-dimensional table of rows, got a {type(X).__name__}. "
+                "Reshape your data: one row is frame.iloc[[i]], or pandas.DataFrame([row])."
+            )
         if isinstance(X, list | np.ndarray) and text_columns(X):
             return cls(np.asarray(X, dtype=object))
         rows = check_rows(X, finite=False)

@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GuardResult:
-    """What :meth:`GuardedClassifier.check` found. A row in neither mask is open.
+    """What :meth:`GuardedClassifier.check` found.
 
     Attributes
     ----------
@@ -40,9 +40,15 @@ class GuardResult:
     suspect: np.ndarray
     X_original: Any
 
+    @property
+    def open(self) -> np.ndarray:
+        """The mask of the rows that are neither proved nor suspect."""
+        return ~(self.proved | self.suspect)
+
     def __repr__(self) -> str:
-        n_proved, n_suspect = self.proved.sum(), self.suspect.sum()
-        n_open = len(self.proved) - n_proved - n_suspect
+        n_proved, n_suspect, n_open = map(
+            np.sum, (self.proved, self.suspect, self.open)
+        )
         return (
             f"GuardResult({n_proved} rows proved, {n_suspect} suspect, {n_open} open)"
         )

@@ -1,6 +1,7 @@
 """SchemaEncoder against stock steps, on rows of any kind, and as a known step."""
 
 import pickle
+from decimal import Decimal
 from itertools import product
 
 import numpy as np
@@ -198,3 +199,31 @@ def test_a_subclass_earns_no_verdict():
             return super().fit(X)
 
     assert not sr.privacy_report(Own(SCHEMA).fit(X)).is_private
+
+
+FAR_DAYS = pa.array([0, 2**30, None], pa.int32()).cast(pa.date32())
+FAR_TIMES = pa.array([0, 2**62, None]).cast(pa.timestamp("us"))
+FAR_LISTS = pa.ListArray.from_arrays(pa.array([0, 1, None, 2]), FAR_DAYS)
+
+
+@pytest.mark.parametrize(
+    "cells", [FAR_DAYS, FAR_TIMES, FAR_LISTS], ids=["D", "us", "list"]
+)
+@pytest.mark.parametrize(
+    "convert",
+    [lambda t: t, pl.from_arrow, lambda t: t.to_pandas(types_mapper=pd.ArrowDtype)],
+    ids=["pyarrow", "polars", "pandas"],
+)
+def test_a_time_beyond_python_is_like_any_other(cells, convert):
+    X = convert(pa.table({"a": cells, "b": cells}))
+    output = sr.SchemaEncoder({"a": (0, 1), "b": ["x"]}).fit_transform(X)
+    assert_array_equal(output, [[0, 1, 0, 0], [0, 1, 0, 0], [0, 1, 1, 0]])
+
+
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+def test_numbers_that_float64_refuses_cause_no_message(container):
+    encoder = sr.SchemaEncoder({0: (0, 2)})
+    signalling = container(np.array([[Decimal(1)], [Decimal("sNaN")]]))
+    assert_array_equal(encoder.fit_transform(signalling), [[0.5, 0], [0, 1]])
+    huge = container(np.array([[1], [np.finfo(np.longdouble).max]], np.longdouble))
+    assert_array_equal(encoder.fit_transform(huge), [[0.5, 0], [1, 0]])

@@ -345,3 +345,17 @@ def test_a_wrong_column_is_named_however_late_it_comes():
     guard.fit(rows, [0, 1] * 5)
     with pytest.raises(ValueError, match="position 9 it has 'z', and fit had 'j'"):
         guard.check(rows.rename(columns={"j": "z"}))
+
+
+@pytest.mark.parametrize("convert", [pd.Series, dict])
+def test_one_bare_row_is_told_how_to_become_a_table(convert):
+    rows = pd.DataFrame({"a": [0.0, 1.0], "job": ["cook", "vet"]})
+    model = sr.make_pipeline(sr.SchemaEncoder({"a": (0, 1)}), LogisticRegression()).fit(
+        rows, [0, 1]
+    )
+    guard = guarded(model, sr.Threat(mutable=["a"]), rows)
+    row = convert({"a": 0.0, "job": "cook"})
+    with pytest.raises(ValueError, match=r"pandas\.DataFrame\(\[row\]\)"):
+        guard.check(row)
+    result = guard.check(pd.DataFrame([row]))
+    assert (result.proved.tolist(), result.open.tolist()) == ([True], [False])

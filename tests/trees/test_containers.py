@@ -85,7 +85,7 @@ def test_a_code_that_lightgbm_forgets_is_never_proved_away(code, count):
     guard = sr.GuardedClassifier(FrozenEstimator(model), threat=threat)
     with pytest.warns(UserWarning, match="transitions"):
         guard.fit(X[~y], y[~y])
-    assert not guard.check(X).proved.any()
+    assert_array_equal(guard.check(X).open, y)
 
     swaps = {0: {0: [code], 5: [0]}}
     listed = sr.Threat(eps=0, bounds=None, categorical=[0], transitions=swaps)
