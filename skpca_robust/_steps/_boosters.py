@@ -1,6 +1,7 @@
 """The entries of LightGBM and XGBoost, by name: neither is imported."""
 
 import json
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -32,12 +33,19 @@ def _lightgbm(model: Any) -> Forest | Unreadable:
         codes = dump["feature_infos"].get(name, {}).get("values")
         if codes or j in listed:
             known[j] = {code: code for code in sorted(codes or ()) if code >= 0}
+    # After init_model, those are the last fit's codes alone.
+    is_continued = len(dump["tree_info"]) > model.n_estimators * n_outputs
+    for j, code in _split_codes(dump):
+        is_continued |= code not in known.setdefault(j, {})
+        known[j][code] = code
     if dump["pandas_categorical"]:
         if len(known) != len(dump["pandas_categorical"]):
             return Unreadable(
                 "reads other columns as categories than the frame declares"
             )
-        known = {j: {value: i for i, value in enumerate(next(labels))} for j in known}
+        known = {
+            j: {value: i for i, value in enumerate(next(labels))} for j in sorted(known)
+        }
 
     trees, forgets = [], set()
     for index, info in enumerate(dump["tree_info"]):
@@ -54,7 +62,7 @@ def _lightgbm(model: Any) -> Forest | Unreadable:
                 subsets[i] = np.isin([*known[feature].values(), -1], chosen)
                 cut, gap = 0.0, False
                 # Fit took negative and rare codes for gaps, and noted only that.
-                if node["missing_type"] == "NaN" and not dump["pandas_categorical"]:
+                if node["missing_type"] == "NaN" or is_continued:
                     forgets.add(feature)
             else:
                 # A feature that had no gaps in fit reads one as 0.
@@ -80,9 +88,20 @@ def _lightgbm(model: Any) -> Forest | Unreadable:
         "logistic" if is_plain else "other",
         categories={j: list(codes) for j, codes in known.items()},
         truncates_codes=bool(known) and not dump["pandas_categorical"],
-        forgets=forgets,
+        forgets=() if dump["pandas_categorical"] else forgets,
         refusal=_lightgbm_refusal,
     )
+
+
+def _split_codes(dump: dict[str, Any]) -> Iterator[tuple[int, int]]:
+    """Yield each feature and code that a split of LightGBM names."""
+    nodes = [info["tree_structure"] for info in dump["tree_info"]]
+    for node in nodes:
+        if "left_child" in node:
+            nodes += node["left_child"], node["right_child"]
+        if node.get("decision_type") == "==":
+            for code in node["threshold"].split("||"):
+                yield node["split_feature"], int(code)
 
 
 def _lightgbm_refusal(forest: Forest, features: Table) -> str | None:

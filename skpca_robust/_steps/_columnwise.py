@@ -130,6 +130,12 @@ def _function_stores(step: Any) -> str | None:
     return "its function may mix rows or hold their values: if not, name it in public"
 
 
+def _function_mixes(step: Any) -> str | None:
+    if step.func is np.square:
+        return "np.square multiplies a sparse matrix by itself: give it dense rows"
+    return None
+
+
 def _imputer(step: Any, given: Table) -> Reading:
     kept = [step.keep_empty_features or not _is_nan(s) for s in step.statistics_]
     n_flags = len(step.indicator_.features_) if step.add_indicator else 0
@@ -215,7 +221,10 @@ ENTRIES = {
     preprocessing.PowerTransformer: Entry(_power),
     preprocessing.QuantileTransformer: Entry(_quantiles),
     preprocessing.FunctionTransformer: Entry(
-        _function, stores=_function_stores, assumes_of_frames=_function_assumes
+        _function,
+        stores=_function_stores,
+        stores_of_sparse=_function_mixes,
+        assumes_of_frames=_function_assumes,
     ),
     preprocessing.Binarizer: Entry(
         lambda step, _: Increasing(jumps=True), stores=nothing
@@ -230,7 +239,7 @@ ENTRIES = {
     impute.MissingIndicator: Entry(
         lambda step, _: Selection(np.full(len(step.features_), -1), _gap(step)),
         stores=_indicator_stores,
-        density=lambda step: (float(step.sparse is not True), 1),
+        density=lambda step: None if step.sparse == "auto" else (1 - step.sparse, 1),
     ),
     SelectorMixin: Entry(
         lambda step, _: Selection(step.get_support(indices=True)),

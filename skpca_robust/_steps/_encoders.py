@@ -24,7 +24,9 @@ def _one_hot_density(step: Any) -> tuple[float, float]:
     if not step.sparse_output:
         return 1, 1
     most = min(step.n_features_in_ / max(len(step.get_feature_names_out()), 1), 1)
-    return most * (step.drop is None and step.handle_unknown == "error"), most
+    # A full sparse matrix must not pass for a dense one.
+    is_fixed = step.drop is None and step.handle_unknown == "error" and most < 1
+    return most * is_fixed, most
 
 
 def _target(step: Any, given: Table) -> Reading:

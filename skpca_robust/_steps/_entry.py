@@ -167,14 +167,14 @@ class Entry:
         From a fitted threshold or calibration, to the classifiers that it holds.
     precision
         From its input and its output, to the float type that it rounds to.
-    stores, stores_of_frames
+    stores, stores_of_frames, stores_of_sparse
         From the fitted step, to what it keeps of the training rows, or to None; and to
-        what more it keeps if they came in a data frame.
+        what more it gives away if they came in a data frame, or in a sparse matrix.
     assumes_of_frames
         From the fitted step, to what must hold of that frame, where no fit can tell.
     density
         From the fitted step, to the least and the greatest share of its output that is
-        stored. Without it, the output is sparse only if the input is.
+        stored. With None, the output is sparse only if the input is.
     is_cross_fitted
         Whether `fit_transform` gives other rows than `transform` does.
     covers_subclasses
@@ -187,8 +187,9 @@ class Entry:
     precision: Callable[[Table, Table], np.dtype] = precision_of_output
     stores: Callable[[Any], str | None] = lambda step: UNKNOWN
     stores_of_frames: Callable[[Any], str | None] = lambda step: None
+    stores_of_sparse: Callable[[Any], str | None] = lambda step: None
     assumes_of_frames: Callable[[Any], str | None] = lambda step: None
-    density: Callable[[Any], tuple[float, float]] | None = None
+    density: Callable[[Any], tuple[float, float] | None] = lambda step: None
     is_cross_fitted: bool = False
     covers_subclasses: bool = False
 

@@ -1,5 +1,6 @@
 """Follow the mutable raw columns through fitted steps, to the features."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -199,12 +200,15 @@ class _Tracer:
                 tags = signal.tags[list(step.scores.forgets)]
                 self.result.forgotten.update(tags["mover"][tags["is_raw"]].tolist())
         elif self.is_lenient:
-            for inner in step.wrapped or [part for part, is_fit in step.held if is_fit]:
+            for inner, own in [(w, None) for w in step.wrapped] or step.members():
                 # An ensemble may hand its members other columns than its own.
                 with suppress(ValueError, TypeError, IndexError):
                     check_is_fitted(inner.estimator)
                     *steps, last = inner.sequence()
-                    self.listen(last, self.follow(steps, signal))
+                    given = signal
+                    if own is not None:
+                        given = signal.select(signal.table.select(own), own)
+                    self.listen(last, self.follow(steps, given))
 
     def consume(self, signal: Signal) -> None:
         """Record that these columns reach the classifier, in some form."""
@@ -449,7 +453,13 @@ class _Tracer:
         self.result.hidden.update(signal.tags["mover"].tolist())
         is_named = given.is_frame and output.is_frame
         places = {name: j for j, name in enumerate(output.columns.names)}
-        for i in np.flatnonzero(signal.tags["is_raw"]).tolist():
+        is_raw = signal.tags["is_raw"].copy()
+        if not is_named and (is_raw & (is_swapped := signal.tags["value"] < 0)).any():
+            # By place alone, a column cannot be told from its twin.
+            cells = [repr(given.column(i).tolist()) for i in range(given.width)]
+            counts = Counter(cells)
+            is_raw &= ~is_swapped | [counts[column] == 1 for column in cells]
+        for i in np.flatnonzero(is_raw).tolist():
             j = places.get(given.columns.label(i), output.width) if is_named else i
             if j < output.width and (given.column(i) == output.column(j)).all():
                 tags[j] = signal.tags[i]

@@ -153,6 +153,18 @@ class Step:
                     found.append((step, key != key.strip("_")))
         return found
 
+    def members(self) -> Iterator[tuple["Step", np.ndarray | None]]:
+        """Yield the estimators that `fit` left in it, each with any columns of its own."""
+        state = getattr(self.estimator, "__dict__", {})
+        learned = [value for key, value in state.items() if key != key.strip("_")]
+        # A frozen or prefitted member is a setting too.
+        used = {id(inner) for _, inner in _estimators_in("", learned)}
+        pairs = (state.get(key, ()) for key in ("estimators_", "estimators_features_"))
+        columns = {id(inner): own for inner, own in zip(*pairs, strict=False)}
+        for part, _ in self.held:
+            if id(part.estimator) in used:
+                yield part, columns.get(id(part.estimator))
+
     def walk(
         self, unfitted: bool = False, _above: Sequence[int] = ()
     ) -> Iterator["Step"]:

@@ -74,9 +74,17 @@ def numbers(frame: Any) -> np.ndarray:
     return _wrapped(frame).to_numpy()
 
 
+def unbatched(X: Any) -> Any:
+    """Return pyarrow's RecordBatch, which is no frame to narwhals, as a Table."""
+    is_batch = type(X).__name__ == "RecordBatch"
+    return nw.from_arrow(X, backend="pyarrow").to_native() if is_batch else X
+
+
 def decoded(X: Any) -> Any:
     """Undo pyarrow's dictionaries, in which NumPy sees another row's value for a null."""
-    if not is_pyarrow_table(X):
+    if hasattr(getattr(X, "type", None), "index_type"):
+        return X.cast(X.type.value_type)
+    if not is_pyarrow_table(X := unbatched(X)):
         return X
     for j, field in enumerate(X.schema):
         if hasattr(field.type, "index_type"):
@@ -156,7 +164,10 @@ def category_columns(X: Any) -> list[int]:
 def as_objects(values: np.ndarray) -> list[Any]:
     """Return Python's own values. NumPy would give times in nanoseconds as integers."""
     if values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] == "ns":
-        values = values.astype(f"{values.dtype.kind}8[us]")
+        coarse = values.astype(f"{values.dtype.kind}8[us]")
+        if not np.array_equal(coarse, values, equal_nan=True):
+            return list(values)
+        values = coarse
     return values.tolist()
 
 

@@ -45,6 +45,8 @@ class Table:
                 f"Expected a 2-dimensional table of rows, got a {type(X).__name__}. "
                 "Reshape your data: one row is frame.iloc[[i]], or pandas.DataFrame([row])."
             )
+        if isinstance(X, np.ndarray) and X.dtype.kind == "M":
+            raise ValueError("X is an array of dates. Put them in a data frame.")
         if isinstance(X, list | np.ndarray) and text_columns(X):
             return cls(np.asarray(X, dtype=object))
         rows = check_rows(X, finite=False)
@@ -216,7 +218,10 @@ class Table:
         edits = {}
         for j, (rows, values) in new.items():
             if self.dtypes[j] != "O" and _are_numbers(values, strict=True):
-                values = np.array(values.tolist())
+                # NumPy would round a mix of integers below and beyond 2**63.
+                is_unsigned = all(type(v) is int and 0 <= v < 2**64 for v in values)
+                is_wide = is_unsigned and self.dtypes[j] in "LQ"
+                values = np.array(values.tolist(), np.uint64 if is_wide else None)
             edits[j] = self._edit(j, rows, values, True)
         if self.is_frame:
             return type(self)(_frames.edited(self.data, edits))

@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._steps._schema import Categories, Gaps, Ranges, Schema
-from .._utils._frames import is_frame
+from .._utils._frames import is_frame, unbatched
 from .._utils._table import Table
 
 
@@ -167,7 +167,7 @@ class SchemaEncoder(TransformerMixin, Schema, BaseEstimator):
 
 
 def _table(X: Any) -> Table:
-    if is_frame(X):
+    if is_frame(X := unbatched(X)):
         return Table(X)
     # NumPy would pick a list's dtype from its values, and spell its gaps as text.
     X = (

@@ -6,13 +6,13 @@ from decimal import ROUND_CEILING, Context
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.utils.validation import check_is_fitted
 
 from .._dp._events import Event, restored
 from .._dp._step import Choice, PrivateSearch, PrivateStep, Spend
 from .._steps._entry import PLAIN_COLUMNS, UNKNOWN
 from .._steps._tree import Step
+from ._joins import ANY_DENSITY, DENSE, Density, density, joining_fault
 
 PRIVATE, INDEPENDENT, NOT_PRIVATE = "private", "independent", "not private"
 _LEARNS_NOTHING = "learns nothing from the rows"
@@ -23,11 +23,11 @@ _NOT_SPARSE = (
     "X was not sparse, nor any column of it; otherwise refit with sparse_threshold=0"
 )
 _NOT_A_FRAME = (
-    "X was no frame, as no step saw column names; if it was, name them as text"
+    "X was no frame or list, as no step saw column names; if it was, name them as text"
 )
-# The least and the greatest share of a matrix that is stored, whatever the rows.
-Density = tuple[float, float]
-_DENSE, _ANY_DENSITY = (1, 1), (0, 1)
+_PUBLIC_IS_DENSE = (
+    "no step in public gives sparse output; otherwise refit with sparse_threshold=0"
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def judge_model(tree: Step, public: Collection[str]) -> Iterator[Finding]:
 
 
 def judge(
-    step: Step, public: Collection[str], given: Density = _DENSE
+    step: Step, public: Collection[str], given: Density = DENSE
 ) -> Iterator[Finding]:
     """Yield a verdict on each step inside `step`, with the spend of private ones."""
     model, is_known = step.estimator, step.is_stock and not step.has_own_code
@@ -110,24 +110,24 @@ def judge(
         reason += ": use DPGridSearch"
         yield _finding(step, NOT_PRIVATE, reason)
     elif step.role in ("chain", "branches", "frozen"):
-        if fault := _routing_fault(step, given) if is_known else UNKNOWN:
+        if fault := joining_fault(step, given) if is_known else UNKNOWN:
             yield _finding(step, NOT_PRIVATE, fault)
         elif step.role == "chain" and model.memory is not None:
             yield _finding(
                 step, INDEPENDENT, "memory= wrote raw rows to disk: delete them"
             )
     else:
-        yield (finding := _judge_leaf(step, is_known))
+        yield (finding := _judge_leaf(step, is_known, given))
         if choice := _choice_of(step):
             inner = model._spent["name_in_search"]
             search = step.name.removesuffix(inner).removesuffix("__")
             yield from _judge_choice(choice, search, public)
         if finding[0].verdict != INDEPENDENT:
             return
-    inputs = given if given == _DENSE or step.role != "branches" else _ANY_DENSITY
+    inputs = given if given == DENSE or step.role != "branches" else ANY_DENSITY
     for part in step.parts:
         yield from judge(part, public, inputs)
-        inputs = _density(part, inputs) if step.role == "chain" else inputs
+        inputs = density(part, inputs) if step.role == "chain" else inputs
     for part, is_learned in step.held:
         is_fitted = is_learned and any(map(_has_state, part.walk(unfitted=True)))
         yield from (
@@ -137,9 +137,11 @@ def judge(
 
 def assumptions(tree: Step, public: Collection[str]) -> tuple[str, ...]:
     """Return what a private verdict takes for granted, since no fitted step records it."""
-    if_sparse = (verdict for verdict, *_ in judge(tree, public, _ANY_DENSITY))
+    if_sparse = (verdict for verdict, *_ in judge(tree, public, ANY_DENSITY))
     needs_dense = any(step.verdict == NOT_PRIVATE for step in if_sparse)
     found: list[str | None] = [_NOT_SPARSE] if needs_dense else []
+    if public and any(getattr(s.estimator, "sparse_threshold", 0) for s in tree.walk()):
+        found.append(_PUBLIC_IS_DENSE)
     judged = judge(tree, public)
     free = {key for verdict, _, key in judged if verdict.reason == _LEARNS_NOTHING}
     steps = [step for step in tree.walk() if id(step.estimator) in free]
@@ -155,12 +157,15 @@ def assumptions(tree: Step, public: Collection[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, found)))
 
 
-def _judge_leaf(step: Step, is_known: bool) -> Finding:
+def _judge_leaf(step: Step, is_known: bool, given: Density) -> Finding:
     if is_known:
         check_is_fitted(step.estimator)
     if is_known and isinstance(step.estimator, PrivateStep):
         return _judge_private(step, Spend(**step.estimator._spent))
-    if fault := step.entry.stores(step.estimator):
+    fault = step.entry.stores(step.estimator)
+    if not fault and given != DENSE:
+        fault = step.entry.stores_of_sparse(step.estimator)
+    if fault:
         return _finding(step, NOT_PRIVATE, fault)
     return _finding(step, INDEPENDENT, _LEARNS_NOTHING)
 
@@ -249,38 +254,3 @@ def _judge_choice(
         if name in public:
             line = INDEPENDENT, _DECLARED, 0.0
         yield StepVerdict(name, kind, *line, 0.0), None, token
-
-
-def _routing_fault(step: Step, given: Density) -> str | None:
-    if not isinstance(model := step.estimator, ColumnTransformer):
-        return None
-    check_is_fitted(model)
-    for *_, columns in model.transformers:
-        if callable(columns) and type(columns) is not make_column_selector:
-            return "a function chose its columns, and may have read the rows"
-    # The output must be as any rows would make it, or the input itself was sparse.
-    is_sparse = {
-        share < min(model.sparse_threshold, 1) for share in _joint_density(step, given)
-    }
-    if is_sparse != {model.sparse_output_}:
-        return "the rows decided if its output is sparse: refit with sparse_threshold=0"
-    return None
-
-
-def _density(step: Step, given: Density) -> Density:
-    if step.role == "branches":
-        is_sparse = getattr(step.estimator, "sparse_output_", True)
-        return _joint_density(step, given) if is_sparse else _DENSE
-    if step.entry.density:
-        return step.entry.density(step.estimator)
-    for part in step.parts:
-        given = _density(part, given)
-    return given if step.role != "leaf" or given == _DENSE else _ANY_DENSITY
-
-
-def _joint_density(step: Step, given: Density) -> Density:
-    given = given if given == _DENSE else _ANY_DENSITY
-    parts = np.array([_density(part, given) for part in step.parts] or [_DENSE])
-    if not all(widths := [route.width for route in step.routes] or [1]):
-        return parts.min(), parts.max()
-    return tuple(np.average(parts, axis=0, weights=np.array(widths)))

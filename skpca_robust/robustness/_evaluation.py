@@ -117,8 +117,9 @@ def _check_settings(pipeline: Predictor, attack: Any, effort: int) -> None:
         fix = "List the swaps in Threat(transitions=...)."
         if pipeline.preprocessing.traced.forgotten - {*pipeline.threat.transitions}:
             cause = (
-                f"LightGBM was fitted on gaps, or on negative or rare codes, in columns "
-                f"{guessed[:5]}. It keeps no list of those, so only the ones in X are tried"
+                f"LightGBM was fitted on gaps, on negative or rare codes, or in several "
+                f"fits, in columns {guessed[:5]}. It keeps no list of those codes, so only "
+                "the ones in X are tried"
             )
             fix += " Or fit it on pandas' category dtype."
         if effort:

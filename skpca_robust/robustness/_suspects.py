@@ -51,7 +51,9 @@ class Checker:
         forward.allows(row, row)
         # Each row, and each swap, still goes through the whole model's own predict.
         pipeline.trusts_chain = True
+        self._classes = labels
         if forward.classes is not None:
+            self._check_labels(pipeline.rule.labels)
             pipeline.goals = labels[forward.attacking(labels)]
         if is_fit:
             reading.swaps.check_transitions(table)
@@ -82,6 +84,15 @@ class Checker:
             originals = table.copy()
         return GuardResult(np.concatenate(labels), proved, breaks.broken, originals)
 
+    def _check_labels(self, predicted: np.ndarray) -> None:
+        """Refuse labels that `classes` cannot name: no class would seem to attack."""
+        if not {*predicted.tolist()} <= {*self._classes.tolist()}:
+            raise ValueError(
+                f"The model predicts other labels than its classes_, "
+                f"{self._classes[:5].tolist()}, so Threat(classes=...) cannot name them. "
+                "A skorch net predicts positions: leave out its classes."
+            )
+
     def _contest(self, threat: BackwardThreat) -> Contest:
         pipeline = self.pipeline.under(threat)
         context = Context(
@@ -107,6 +118,7 @@ class Checker:
             labels, goals = pipeline.labels(batch), pipeline.goals
             has_rival = np.full(len(table), True)
             if goals is not None:
+                self._check_labels(labels)
                 has_rival = (labels[:, None] != goals).any(axis=1)
             targets = has_rival & ~breaks.broken[span]
             block, found = (

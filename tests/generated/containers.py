@@ -64,6 +64,7 @@ class Table:
     marker: float = np.nan  # what stands for a gap in the numbers
     has_gaps: bool = False
     declares_categories: bool = True
+    is_shuffled: bool = False  # whether a pandas index is out of order
 
     @property
     def is_single(self):
@@ -98,12 +99,15 @@ class Table:
         if self.container in MATRICES:
             return MATRICES[self.container](self.cells.astype(columns[0].dtype))
         write, join = _WRITERS[self.container]
-        return join(
+        X = join(
             {
                 column.name: write(column, cells, self._listed(column, cells))
                 for column, cells in zip(columns, self.cells.T, strict=True)
             }
         )
+        if self.is_shuffled and self.container == "pandas":
+            X.index = np.roll(X.index, 1)
+        return X
 
     def _listed(self, column, cells):
         declared = column.categories if self.declares_categories else ()

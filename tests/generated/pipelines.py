@@ -57,8 +57,11 @@ class Builder:
         table = self.table
         if not table.having("text", "code"):
             return self._numbers(draw, table.build(), table.columns, 0, table.has_gaps)
-        steps = []
-        X = self._add(draw, "by role", steps, table.build(), self._by_role(draw))
+        steps, joint = [], self._by_role(draw)
+        if self.densities is not None and draw.chance("nested roles", 0.2):
+            whole = [("all", joint, range(len(table.columns)))]
+            joint = self._column_transformer(draw.within("outer"), table.build(), whole)
+        X = self._add(draw, "by role", steps, table.build(), joint)
         if not steps:
             self.encoded.clear()
         return steps + self._numbers(draw.within("after"), X, (), MAX_DEPTH, False)
@@ -94,6 +97,7 @@ class Builder:
         try:
             if output:
                 step.set_output(transform=output)
+                self._reset_an_inner_output(draw, step)
             fitted = copy.deepcopy(step)
             result = fitted.fit_transform(copy.deepcopy(X), self.y)
             if not _is_usable(result, may_have_gaps=self.table.has_gaps):
@@ -111,6 +115,13 @@ class Builder:
             step = fitted
         steps.append(step)
         return result
+
+    def _reset_an_inner_output(self, draw, step):
+        """Do as scikit-learn advises for a sparse encoder under pandas output."""
+        chains = [p for p in step.get_params().values() if isinstance(p, Pipeline)]
+        if self.densities is not None and chains and draw.chance("inner array", 0.5):
+            Pipeline(chains[0].steps[:-1]).set_output(transform="default")
+            self.notes.append("an inner pipeline gives arrays, but for its last step")
 
     def _container(self, draw, X, depth):
         def branch(name, rows):

@@ -1,5 +1,7 @@
 """Draw two tables that differ in one row, and fit the same pipeline on each."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import skpca_robust as sr
@@ -54,6 +56,7 @@ def _front(draw, table, thresholds):
 def _neighbours(draw):
     """Return tables of the same declared types, whose last rows alone differ."""
     table = draw_training_table(draw, gap_share=0.6)
+    table = replace(table, is_shuffled=draw.chance("shuffled", 0.7))
     cells = table.cells.copy()
     # A step gives a row away most readily if no other row is like it.
     is_complete = draw.chance("complete", 0.6)

@@ -20,6 +20,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder
+from skorch import NeuralNetClassifier
 
 import skpca_robust as sr
 from skpca_robust.robustness import _suspects
@@ -359,3 +360,12 @@ def test_one_bare_row_is_told_how_to_become_a_table(convert):
         guard.check(row)
     result = guard.check(pd.DataFrame([row]))
     assert (result.proved.tolist(), result.open.tolist()) == ([True], [False])
+
+
+@pytest.mark.parametrize("classes", [["bad", "good"], [1, 2]])
+def test_classes_that_predict_never_gives_prove_nothing(classes):
+    net = NeuralNetClassifier(torch.nn.Linear(1, 2).double(), classes=classes)
+    threat = sr.Threat(classes=classes[:1])
+    guard = sr.GuardedClassifier(FrozenEstimator(net.initialize()), threat=threat)
+    with pytest.raises(ValueError, match="other labels than its classes_"):
+        guard.fit(np.zeros((2, 1)), classes)

@@ -92,6 +92,16 @@ def test_a_code_that_lightgbm_forgets_is_never_proved_away(code, count):
     assert_array_equal(proof(model, X[~y], y[~y], listed).certified, X[~y, 0] == 5)
 
 
+def test_a_code_that_only_an_earlier_fit_saw_is_tried():
+    old, X, y = fitted_on_codes([3, 0, 5], [100, 100, 100])
+    later = X[~y], np.arange(200) % 20 == 0
+    model = TREES["lightgbm"]().fit(*later, categorical_feature=[0], init_model=old)
+    assert_array_equal(model.predict([[3], [0], [5]]), [True, False, False])
+    scorer = sr.RobustnessScorer(threat=sr.Threat(eps=0, bounds=None, categorical=[0]))
+    with pytest.warns(UserWarning, match="several fits"):
+        assert scorer(model, X[~y], y[~y]) == 0
+
+
 def test_codes_that_lightgbm_keeps_are_proved():
     model, X, y = fitted_on_codes([2, 0, 5], [100, 100, 100])
     result = proof(model, X[~y], y[~y], sr.Threat(eps=0, bounds=None, categorical=[0]))

@@ -1,0 +1,107 @@
+"""Neighbouring tables on which a container, or pyarrow, lets one row reach the others."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import sklearn
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.impute import MissingIndicator
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder
+from sklearn.random_projection import GaussianRandomProjection
+
+import skpca_robust as sr
+
+pytest.importorskip("dp_accounting")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def fitted(step, X):
+    return make_pipeline(sklearn.clone(step), sr.DPPCA(1, data_norm=10.0)).fit(X)
+
+
+def hot(count):
+    return OneHotEncoder(categories=[list(np.arange(float(count)))])
+
+
+@pytest.mark.parametrize(
+    ("inner", "n_zeros"),
+    [
+        (make_column_transformer((hot(10), [0]), ("passthrough", [0])), 2),
+        (make_union(hot(3), "passthrough", Binarizer()), 15),
+    ],
+)
+def test_a_nested_join_drops_the_zeros_of_a_dense_branch(inner, n_zeros):
+    X = 1.0 * (np.arange(20) >= n_zeros)[:, None]
+    other = np.r_[X[:-1], [[0.0]]]
+    shares = [sparse.csr_array(inner.fit_transform(rows)) for rows in (X, other)]
+    between = np.mean([share.nnz / np.prod(share.shape) for share in shares])
+    outer = make_column_transformer((inner, [0]), sparse_threshold=between)
+    models = [fitted(outer, rows) for rows in (X, other)]
+    assert [model[0].sparse_output_ for model in models] == [False, True]
+    assert not any(sr.privacy_report(model).is_private for model in models)
+    assert sr.privacy_report(fitted(outer.set_params(sparse_threshold=0), X)).is_private
+
+
+def test_a_public_step_is_assumed_to_be_dense():
+    X = pd.DataFrame({"note": ["late", "paid"] * 5, "x": 1.0, "z": 2.0})
+    front = make_column_transformer(
+        (HashingVectorizer(n_features=2), "note"), remainder="passthrough"
+    )
+    public = "columntransformer__hashingvectorizer"
+    for threshold in (0.3, 0):
+        model = fitted(front.set_params(sparse_threshold=threshold), X)
+        assumed = " ".join(sr.privacy_report(model, public=public).assumes)
+        assert ("gives sparse output" in assumed) == bool(threshold)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        FunctionTransformer(np.square),
+        make_column_transformer((MissingIndicator(features="all"), [0, 1])),
+    ],
+)
+def test_steps_that_sparse_rows_would_change_assume_dense_ones(step):
+    report = sr.privacy_report(fitted(step, np.eye(3)))
+    assert report.assumes[0].startswith("X was not sparse")
+
+
+@pytest.mark.parametrize("is_global", [True, False])
+def test_a_join_on_an_index_that_one_branch_lost(is_global):
+    X = pd.DataFrame({"job": [0.0, 0, 0, 0], "x": 0.0}, index=[2, 0, 3, 1])
+    other = pd.DataFrame({"job": [0.0, 0, 0, 1], "x": [0.0, 0, 0, 1]}, index=X.index)
+    encoder = hot(2)
+    branch = make_pipeline(encoder, GaussianRandomProjection(1, random_state=0))
+    front = make_column_transformer(
+        (branch, ["job"]), ("passthrough", ["x"]), sparse_threshold=0
+    )
+    if not is_global:
+        front.set_output(transform="pandas")
+    encoder.set_output(transform="default")
+    with sklearn.config_context(transform_output="pandas" if is_global else "default"):
+        model = fitted(front, X)
+        changed = model[0].transform(X) != model[0].transform(other)
+    assert changed.any(axis=1).sum() == 2
+    assert "pandas' index" in sr.privacy_report(model).steps[0].reason
+    encoder.set_params(sparse_output=False)
+    assert sr.privacy_report(fitted(front.set_output(transform="pandas"), X)).is_private
+
+
+@pytest.mark.parametrize("as_table", [True, False])
+def test_a_null_in_a_dictionary_of_labels_is_a_missing_label(as_table):
+    table = pa.table({"y": pa.array(["good", "bad", None]).dictionary_encode()})
+    model = sr.DPMLPClassifier((), classes=["bad", "good"])
+    with pytest.raises(ValueError, match="missing labels"):
+        model.fit(np.eye(3), table if as_table else table["y"])
+
+
+@pytest.mark.parametrize("last", [1, None])
+def test_a_null_in_a_record_batch_changes_no_other_row(last):
+    code = 2**53 + 1
+    rows = pa.record_batch({"c": [code, last]})
+    assert_array_equal(sr.SchemaEncoder({"c": [code]}).fit_transform(rows)[0], [0, 1])
