@@ -93,7 +93,7 @@ def check_one_label(step: Step, has_one: bool) -> None:
 def _read_layers(
     scores: Scores, labels: np.ndarray, real: Any, device: torch.device
 ) -> Classifier:
-    if any(np.isnan(weight).any() for weight, _ in scores.layers):
+    if any(np.isnan(abs(weight).sum()) for weight, _ in scores.layers):
         raise ValueError(
             "The classifier has NaN among its weights, so its scores mean nothing. "
             "Refit it: look for features that are constant, or training that diverged."

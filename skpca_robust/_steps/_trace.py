@@ -164,6 +164,7 @@ class _Tracer:
     ) -> None:
         self.result, self.columns, self.n_copies = result, table.columns, n_copies
         self.may_widen = bool(np.isin(table.dtypes[movable], NARROW).any())
+        self.widens_all = table.dtypes[0] in "bBhHiI" and not table.is_frame
         self.is_lenient = is_lenient
         self.stages: list[Stage] = []
         # For each value, the movable column that it is a function of.
@@ -276,6 +277,8 @@ class _Tracer:
             if part.is_mutable.any():
                 self.result.probed += branch.wrappers_with_own_code()
             part = self.follow(steps, part)
+            if not len(part.tags):
+                continue
             is_fixed = ~part.is_mutable
             parts.append(part if weight == 1 else self._weigh(branch, weight, part))
             if self.n_copies > 1:
@@ -292,6 +295,9 @@ class _Tracer:
     def _weigh(self, branch: Step, weight: Any, signal: Signal) -> Signal:
         """Scale a branch. No step computes this alone, so no bend can follow it."""
         table, moves = signal.table, signal.tags["value"] >= 0
+        if self.widens_all and not table.is_frame:
+            # In an array, a move in another column ends the wrapping of this one.
+            moves |= (Table(table.data * weight).floats != table.floats * weight).any(0)
         if (
             np.isin(table.dtypes[moves], [*"bBhHiI"]).any()
             and np.result_type(weight) != "d"

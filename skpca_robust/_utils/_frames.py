@@ -18,7 +18,8 @@ from narwhals.dependencies import (
 _NUMBERS = {
     getattr(nw, f"{name}{bits}"): np.dtype(f"{name.lower()}{bits}")
     for name in ("Int", "UInt", "Float")
-    for bits in (8, 16, 32, 64)[2 * (name == "Float") :]
+    for bits in (8, 16, 32, 64)
+    if hasattr(nw, f"{name}{bits}")
 } | {nw.Boolean: np.dtype(bool)}
 
 

@@ -79,6 +79,8 @@ def _check_against_predict(
     rows = np.arange(len(table))[:64]
     pairs = table.take(np.r_[rows, np.roll(rows, 1)])
     movable = np.delete(np.arange(table.width), table.text())
+    # The module takes floats, on which a step may work in place where integers are copied.
+    pairs = pairs.with_numbers(movable, pairs.floats[:, movable])
     misread = trace(steps, pairs, movable, n_copies=2).misread
     predicted = table.given_to(tree.estimator.predict)
     positions = rule.positions(predicted, scores, 1e-3 * spread(scores))

@@ -156,7 +156,10 @@ class Reach:
             "l2": sum(step**2 for step in steps),
             "linf": max(steps, default=0) ** 2,
         }
-        return any(squares[norm] <= Fraction(eps) ** 2 for norm, eps in self.budgets)
+        # The float 0.1 is a little over the tenth that was written.
+        radii = [min(Fraction(eps), Fraction(str(eps))) for _, eps in self.budgets]
+        pairs = zip(self.budgets, radii, strict=True)
+        return any(squares[norm] <= radius**2 for (norm, _), radius in pairs)
 
     def _is_category(self, group, cells):
         if len(group) > 1:

@@ -208,3 +208,35 @@ def test_a_weighted_column_that_wraps_around_but_keeps_still():
 def test_weights_that_are_nan_are_refused_by_name():
     with pytest.raises(ValueError, match="NaN among its weights"):
         sr.RobustnessScorer()(line([np.nan], 0.0), np.zeros((2, 1)), [0, 0])
+
+
+def test_a_weighted_column_that_wraps_around_until_a_move_widens_its_array():
+    X = np.int8([[4, 1], [1, 2]])
+    front = make_column_transformer(("passthrough", [0]), remainder="passthrough")
+    front.set_params(transformer_weights={"passthrough": 100}).fit(X)
+    model = make_pipeline(front, line([1.0, 0.0], 0.0))
+    assert model.predict(X[:1]) != model.predict(X[:1] + 0.0)
+    threat = sr.Threat(eps=0.5, bounds=None, mutable=[1])
+    with pytest.raises(ValueError, match=r"passthrough.*cannot be certified"):
+        sr.RobustnessScorer(threat=threat, certify=True)(model, X, [0, 1])
+
+
+@pytest.mark.filterwarnings("ignore:X has feature names")
+def test_half_precision_in_polars():
+    X = np.uint8([[3], [66]])
+    root = FunctionTransformer(np.cbrt, feature_names_out="one-to-one")
+    model = make_pipeline(root.set_output(transform="polars"), line([1.0], -3.0))
+    model[0].fit(X)
+    threat = sr.Threat(eps=1.5, bounds=None)
+    result = sr.RobustnessScorer(threat=threat, certify=True).evaluate(model, X, [0, 1])
+    assert result.certified.all()
+
+
+@pytest.mark.filterwarnings("ignore:Skipping features")
+def test_a_weighted_branch_with_no_columns():
+    X = np.array([[0.0], [1.0]])
+    union = make_union(SimpleImputer(missing_values=-1), "passthrough")
+    union.set_params(transformer_weights={"simpleimputer": 2.0})
+    union.fit(np.full((2, 1), -1.0))
+    scorer = sr.RobustnessScorer(eps=0.3, certify=True)
+    assert scorer(make_pipeline(union, line([1.0], -0.2)), X, [0, 1]) == 0.5

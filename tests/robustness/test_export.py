@@ -14,6 +14,7 @@ from sklearn.decomposition import IncrementalPCA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from torch import nn
 
@@ -130,4 +131,12 @@ def test_a_whitened_component_with_no_variance_is_refused(seed):
     model = sr.make_pipeline(IncrementalPCA(whiten=True), LogisticRegression())
     model.fit(rows, rows[:, 0] > 0)
     with pytest.raises(ValueError, match="whitened component"):
+        sr.to_torch(model, rows)
+
+
+def test_a_step_that_overwrites_floats_alone_is_refused():
+    rows = X.to_numpy().round().astype(int)
+    union = make_union(StandardScaler(copy=False), "passthrough")
+    model = sr.make_pipeline(union, LogisticRegression()).fit(rows, Y)
+    with pytest.raises(ValueError, match="works in place"):
         sr.to_torch(model, rows)
