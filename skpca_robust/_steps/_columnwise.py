@@ -225,6 +225,7 @@ ENTRIES = {
         stores=_function_stores,
         stores_of_sparse=_function_mixes,
         assumes_of_frames=_function_assumes,
+        keeps_index=lambda step: not step.validate,
     ),
     preprocessing.Binarizer: Entry(
         lambda step, _: Increasing(jumps=True), stores=nothing
@@ -235,6 +236,7 @@ ENTRIES = {
         stores=_imputer_stores,
         stores_of_frames=_imputer_widens,
         assumes_of_frames=_imputer_assumes,
+        keeps_dtype=True,
     ),
     impute.MissingIndicator: Entry(
         lambda step, _: Selection(np.full(len(step.features_), -1), _gap(step)),

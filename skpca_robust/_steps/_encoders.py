@@ -67,12 +67,17 @@ def _assumes(step: Any) -> str | None:
 
 ENTRIES = {
     preprocessing.OneHotEncoder: Entry(
-        _one_hot, stores=_stores, assumes_of_frames=_assumes, density=_one_hot_density
+        _one_hot,
+        stores=_stores,
+        assumes_of_frames=_assumes,
+        density=_one_hot_density,
+        keeps_dtype=True,
     ),
     preprocessing.OrdinalEncoder: Entry(
         lambda step, given: Encoding(np.arange(given.width), step.categories_),
         stores=_stores,
         assumes_of_frames=_assumes,
+        keeps_dtype=True,
     ),
     preprocessing.TargetEncoder: Entry(_target, is_cross_fitted=True),
 }

@@ -175,6 +175,10 @@ class Entry:
     density
         From the fitted step, to the least and the greatest share of its output that is
         stored. With None, the output is sparse only if the input is.
+    keeps_index
+        From the step, to whether it gives a pandas frame for one, without `set_output`.
+    keeps_dtype
+        Whether it stores the dtype of its input, which in a list the rows decide.
     is_cross_fitted
         Whether `fit_transform` gives other rows than `transform` does.
     covers_subclasses
@@ -190,6 +194,8 @@ class Entry:
     stores_of_sparse: Callable[[Any], str | None] = lambda step: None
     assumes_of_frames: Callable[[Any], str | None] = lambda step: None
     density: Callable[[Any], tuple[float, float] | None] = lambda step: None
+    keeps_index: Callable[[Any], bool] = lambda step: False
+    keeps_dtype: bool = False
     is_cross_fitted: bool = False
     covers_subclasses: bool = False
 

@@ -1,12 +1,11 @@
 """How one row can decide the way in which a container joins its branches."""
 
-from itertools import product
-
 import numpy as np
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.utils.validation import check_is_fitted
 
 from .._steps._tree import Step
+from ._indexes import misaligns
 
 # The least and the greatest share of a matrix that is stored, whatever the rows.
 Density = tuple[float, float]
@@ -15,10 +14,10 @@ DENSE, ANY_DENSITY = (1, 1), (0, 1)
 
 def joining_fault(step: Step, given: Density) -> str | None:
     """Say how a row may reach the container's state, or another row's output."""
-    if step.role == "branches" and _may_misalign(step):
+    if misaligns(step):
         return (
             "it may join on pandas' index, which a branch loses: give all its steps the "
-            "same set_output"
+            "same set_output, and each FunctionTransformer its feature_names_out"
         )
     if not isinstance(model := step.estimator, ColumnTransformer):
         return None
@@ -55,18 +54,3 @@ def _joint_density(step: Step, given: Density) -> Density:
     if not all(widths := [route.width for route in step.routes] or [1]):
         return parts.min(), parts.max()
     return tuple(np.average(parts, axis=0, weights=np.array(widths)))
-
-
-def _may_misalign(step: Step) -> bool:
-    """Whether a branch may number its rows afresh. No fit records the global setting."""
-    for ambient, branch in product(("default", "pandas"), step.parts):
-        gives_pandas = [
-            getattr(part.estimator, "_sklearn_output_config", {}).get(
-                "transform", ambient
-            )
-            == "pandas"
-            for part in (step, *branch.sequence())
-        ]
-        if gives_pandas[0] and gives_pandas[-1] and not all(gives_pandas):
-            return len(step.parts) > 1
-    return False

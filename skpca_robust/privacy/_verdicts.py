@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context
+from inspect import signature
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from .._dp._events import Event, restored
 from .._dp._step import Choice, PrivateSearch, PrivateStep, Spend
 from .._steps._entry import PLAIN_COLUMNS, UNKNOWN
 from .._steps._tree import Step
+from ._indexes import misaligns_under_some_setting
 from ._joins import ANY_DENSITY, DENSE, Density, density, joining_fault
 
 PRIVATE, INDEPENDENT, NOT_PRIVATE = "private", "independent", "not private"
@@ -24,6 +26,10 @@ _NOT_SPARSE = (
 )
 _NOT_A_FRAME = (
     "X was no frame or list, as no step saw column names; if it was, name them as text"
+)
+_NOT_GLOBAL = (
+    "transform_output was not set to pandas, under which a branch loses the index; "
+    "otherwise give each FunctionTransformer its feature_names_out"
 )
 _PUBLIC_IS_DENSE = (
     "no step in public gives sparse output; otherwise refit with sparse_threshold=0"
@@ -129,7 +135,10 @@ def judge(
         yield from judge(part, public, inputs)
         inputs = density(part, inputs) if step.role == "chain" else inputs
     for part, is_learned in step.held:
-        is_fitted = is_learned and any(map(_has_state, part.walk(unfitted=True)))
+        # A user's estimator may keep its state under any name, a setting's included.
+        is_fitted = is_learned and any(
+            _has_state(inner) or _is_users(inner) for inner in part.walk(unfitted=True)
+        )
         yield from (
             judge(part, public, inputs) if is_fitted else _judge_kept(part, public)
         )
@@ -142,6 +151,8 @@ def assumptions(tree: Step, public: Collection[str]) -> tuple[str, ...]:
     found: list[str | None] = [_NOT_SPARSE] if needs_dense else []
     if public and any(getattr(s.estimator, "sparse_threshold", 0) for s in tree.walk()):
         found.append(_PUBLIC_IS_DENSE)
+    if any(map(misaligns_under_some_setting, tree.walk())):
+        found.append(_NOT_GLOBAL)
     judged = judge(tree, public)
     free = {key for verdict, _, key in judged if verdict.reason == _LEARNS_NOTHING}
     steps = [step for step in tree.walk() if id(step.estimator) in free]
@@ -150,7 +161,7 @@ def assumptions(tree: Step, public: Collection[str]) -> tuple[str, ...]:
         found += of_frames
         if any(type(step.estimator).__module__.startswith("sklearn") for step in steps):
             found.append(PLAIN_COLUMNS)
-    elif any(of_frames) or any(s.entry.stores_of_frames(s.estimator) for s in steps):
+    elif any(of_frames) or any(step.entry.keeps_dtype for step in steps):
         # No step records that it was given such a frame.
         found.append(_NOT_A_FRAME)
     found += [text for c in map(_choice_of, tree.walk()) if c for text in c.assumes]
@@ -187,8 +198,16 @@ def _is_one_step(step: Step) -> bool:
     return step.role == "branches" and not step.entry.stores(step.estimator)
 
 
+def _is_users(step: Step) -> bool:
+    return hasattr(step.estimator, "fit") and not step.is_stock
+
+
 def _has_state(step: Step) -> bool:
-    return any(name.endswith("_") for name in getattr(step.estimator, "__dict__", ()))
+    names = set(getattr(step.estimator, "__dict__", ()))
+    if _is_users(step):
+        settings = signature(type(step.estimator)).parameters
+        return bool(names - {*settings, "_sklearn_output_config", "_metadata_request"})
+    return any(name.endswith("_") for name in names)
 
 
 def _finding(

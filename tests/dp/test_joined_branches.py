@@ -7,11 +7,18 @@ import pytest
 import sklearn
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.impute import MissingIndicator
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder
+from sklearn.preprocessing import (
+    Binarizer,
+    FunctionTransformer,
+    Normalizer,
+    OneHotEncoder,
+)
 from sklearn.random_projection import GaussianRandomProjection
 
 import skpca_robust as sr
@@ -90,6 +97,123 @@ def test_a_join_on_an_index_that_one_branch_lost(is_global):
     assert "pandas' index" in sr.privacy_report(model).steps[0].reason
     encoder.set_params(sparse_output=False)
     assert sr.privacy_report(fitted(front.set_output(transform="pandas"), X)).is_private
+
+
+def validated(**settings):
+    branch = make_pipeline(
+        FunctionTransformer(np.log1p, validate=True, **settings), Normalizer()
+    )
+    return make_column_transformer(
+        (branch, ["job"]), ("passthrough", ["x"]), sparse_threshold=0
+    )
+
+
+def lost_inside_one_branch():
+    encoder = hot(2)
+    branch = make_pipeline(encoder, GaussianRandomProjection(1, random_state=0))
+    inner = [(branch, ["job"]), ("passthrough", ["x"])]
+    front = make_union(*(make_column_transformer(p, sparse_threshold=0) for p in inner))
+    front.set_output(transform="pandas")
+    encoder.set_output(transform="default")
+    return front
+
+
+def lost_before_a_function():
+    front = lost_inside_one_branch()
+    last = FunctionTransformer(np.tanh).set_output(transform="default")
+    front.set_params(
+        **{"columntransformer-1": make_pipeline(front["columntransformer-1"], last)}
+    )
+    return front
+
+
+SHUFFLED = pd.DataFrame({"job": 0.0, "x": 0.0}, index=[2, 0, 3, 1])
+
+
+def count_changed_rows(front):
+    other = SHUFFLED.copy()
+    other.iloc[-1] = 1.0
+    ours, theirs = (np.asarray(front.transform(X)) for X in (SHUFFLED, other))
+    return (ours != theirs).any(axis=1).sum()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: validated().set_output(transform="pandas"),
+        lost_inside_one_branch,
+        lost_before_a_function,
+    ],
+)
+def test_a_lost_index_is_followed_to_the_join(make):
+    model = fitted(make(), SHUFFLED)
+    assert count_changed_rows(model[0]) == 2
+    assert "pandas' index" in sr.privacy_report(model).steps[0].reason
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+@pytest.mark.parametrize("names", [None, "one-to-one"])
+def test_a_global_setting_that_would_lose_the_index(output, names):
+    with sklearn.config_context(transform_output=output):
+        model = fitted(validated(feature_names_out=names), SHUFFLED)
+        is_misaligned = count_changed_rows(model[0]) > 1
+    report = sr.privacy_report(model)
+    assert is_misaligned == (output == "pandas" and names is None)
+    assert report.is_private != is_misaligned
+    if report.is_private:
+        assert ("transform_output" in " ".join(report.assumes)) == (names is None)
+
+
+class Centroids(ClassifierMixin, TransformerMixin, BaseEstimator):
+    """It keeps exact means under names of its own, and gives no column."""
+
+    classes_ = np.array([0, 1])
+
+    def fit(self, X, y=None):
+        self.means = np.mean(X, axis=0)
+        return self
+
+    def __sklearn_is_fitted__(self):
+        return hasattr(self, "means")
+
+    def transform(self, X):
+        return np.empty((len(X), 0))
+
+    def predict_proba(self, X):
+        return np.full((len(X), 2), 0.5)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        FixedThresholdClassifier(Centroids()),
+        make_column_transformer((Centroids(), [0]), ("passthrough", [1])),
+        make_column_transformer((Centroids().fit([[1]]), []), ("passthrough", [1])),
+    ],
+)
+def test_a_users_step_is_judged_whatever_it_calls_its_state(model):
+    report = sr.privacy_report(model.fit(np.eye(2), [0, 1]))
+    faults = [step.kind for step in report.steps if step.verdict == "not private"]
+    assert faults == ["Centroids"]
+
+
+@pytest.mark.parametrize(
+    ("step", "last"),
+    [
+        (OneHotEncoder(categories=[[1, 2]], handle_unknown="ignore"), None),
+        (
+            SimpleImputer(
+                missing_values=-1, strategy="constant", keep_empty_features=True
+            ),
+            2.5,
+        ),
+    ],
+)
+def test_a_stored_dtype_assumes_that_the_rows_were_no_list(step, last):
+    for rows in ([[1], [2], [2]], [[1], [2], [last]]):
+        assert "no frame or list" in " ".join(
+            sr.privacy_report(fitted(step, rows)).assumes
+        )
 
 
 @pytest.mark.parametrize("as_table", [True, False])

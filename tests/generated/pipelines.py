@@ -15,7 +15,7 @@ from sklearn.utils import _safe_indexing
 import skpca_robust as sr
 
 from .containers import FRAMES, Table, as_numbers
-from .steps import Palette
+from .steps import Palette, Watcher
 
 MAX_DEPTH = 2
 # Some solvers never return on larger features.
@@ -93,6 +93,9 @@ class Builder:
         """Append the step if it works on `X`, and return what comes out."""
         draw = draw.within(place)
         output = draw.pick("output", [*[None] * 12, "pandas", "pandas", "polars"])
+        is_joint = isinstance(step, ColumnTransformer | FeatureUnion)
+        if self.densities is not None and is_joint and draw.chance("joins frames", 0.4):
+            output = "pandas"
         output = self.makes_frames and output
         try:
             if output:
@@ -117,11 +120,14 @@ class Builder:
         return result
 
     def _reset_an_inner_output(self, draw, step):
-        """Do as scikit-learn advises for a sparse encoder under pandas output."""
-        chains = [p for p in step.get_params().values() if isinstance(p, Pipeline)]
-        if self.densities is not None and chains and draw.chance("inner array", 0.5):
-            Pipeline(chains[0].steps[:-1]).set_output(transform="default")
-            self.notes.append("an inner pipeline gives arrays, but for its last step")
+        """Do to any steps as scikit-learn advises for a sparse encoder."""
+        if self.densities is None or not draw.chance("inner array", 0.6):
+            return
+        for name, part in step.get_params().items():
+            is_leaf = hasattr(part, "set_output") and not isinstance(part, Pipeline)
+            if is_leaf and draw.chance(f"inner array/{name}", 0.4):
+                part.set_output(transform="default")
+                self.notes.append(f"{name} is set back to the default output")
 
     def _container(self, draw, X, depth):
         def branch(name, rows):
@@ -176,6 +182,8 @@ class Builder:
 
     def _column_transformer(self, draw, X, parts):
         remainder = draw.pick("remainder", ["drop", "passthrough"])
+        if self.densities is not None and draw.chance("watcher", 0.05):
+            parts = [("watcher", Watcher(), range(X.shape[1])), *parts]
         if len(parts) > 1 and draw.chance("last as remainder", 0.25):
             *parts, (_, remainder, _) = parts
         threshold = draw.pick("sparse_threshold", [0.3, 0.0, 1.0, 0.7])

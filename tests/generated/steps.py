@@ -10,9 +10,11 @@ from sklearn import decomposition as dec
 from sklearn import feature_selection as sel
 from sklearn import preprocessing as pre
 from sklearn import random_projection as rp
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import RidgeClassifier
+from sklearn.utils import _safe_indexing
 
 import skpca_robust as sr
 
@@ -52,6 +54,17 @@ class Palette:
     elementwise: list
     mixing: list
     encoders: list
+
+
+class Watcher(TransformerMixin, BaseEstimator):
+    """A user's step that gives no column, and keeps a row under a name of its own."""
+
+    def fit(self, X, y=None):
+        self.last = repr(_safe_indexing(X, [X.shape[0] - 1]))
+        return self
+
+    def transform(self, X):
+        return np.empty((X.shape[0], 0))
 
 
 def _is_text(columns):
