@@ -245,20 +245,10 @@ def _shifted(
 ) -> Classifier:
     """Take the margin at which the wrappers change class off the second score."""
     stem, head = read.stem, read.head
-    scores = head.forward(to_tensor(stem(sample.numbers()), device, torch.double))[-1]
-    margins = scores.diff().numpy(force=True)[:, 0]
-    link = (
-        logistic
-        if read.scores.is_logistic and hasattr(model, "predict_proba")
-        else None
-    )
-    if link:
-        # In logarithms, or confident rows would agree under any link.
-        shares = np.clip(
-            [sample.given_to(model.predict_proba), link(margins)], 1e-4, None
-        )
-        link = link if np.ptp(np.log(shares), axis=0).max() <= 1e-2 else None
+    link = logistic if _is_logistic(read, model, sample, device) else None
     shift, doubt = find_shift(wrappers, link, read.dtype)
+    if read.scores.method == "predict_joint_log_proba":
+        read = read._replace(scores=_with_normalising(read, shift))
     if isinstance(head, ModuleHead):
         head.module.shift = shift  # type: ignore[assignment]
     elif head.layers:
@@ -270,3 +260,36 @@ def _shifted(
         stem = replace(stem, offset=stem.offset - [0, shift])
     rule = Rule(wrappers[0].estimator.classes_, doubt)
     return read._replace(stem=stem, head=head, rule=rule, shift=shift)
+
+
+def _is_logistic(
+    read: Classifier, model: Any, sample: Table, device: torch.device
+) -> bool:
+    """Whether its probabilities are the logistic function of its margin."""
+    if not (read.scores.is_logistic and hasattr(model, "predict_proba")):
+        return False
+    tables = [sample]
+    if has_module(model):
+        # It may squash twice, or each output apart, which no row near a tie would show.
+        far = probes(np.nan_to_num(sample.numbers()))
+        dtype = "f" if (sample.dtypes == "f").all() else "d"
+        tables.append(Table(like(sample.data, far.astype(dtype))))
+    for table in tables:
+        first = to_tensor(read.stem(table.numbers()), device, torch.double)
+        margins = read.head.forward(first)[-1].diff().numpy(force=True)[:, 0]
+        shares = [table.given_to(model.predict_proba), logistic(margins)]
+        # In logarithms, or confident rows would agree under any link.
+        if (np.ptp(np.log(np.clip(shares, 1e-4, None)), axis=0) > 1e-2).any():
+            return False
+    return True
+
+
+def _with_normalising(read: Classifier, shift: float) -> Scores:
+    """Allow for probabilities that round as coarsely as the joint log likelihood does.
+
+    Near 0 or 1, an error in a probability is worth ``1 + exp(|margin|)`` of it in margin.
+    """
+    unit = unit_rounding(read.dtype)
+    share = 4 * unit * (1 + np.exp(min(abs(shift), -np.log(unit))))
+    [(weights, bias)] = read.scores.layers
+    return replace(read.scores, slack=[(share * abs(weights), share * abs(bias))])

@@ -58,6 +58,9 @@ class FittedPipeline(Predictor):
         scores = self.model.head.forward(origin)[-1]
         # The pipeline may compare float32 probabilities, and decide a near tie otherwise.
         slack = 0.01 * spread(scores) + 1e-5 * (1 + scores.amax(dim=1).abs())
+        if self.parts.wrappers and self.classifier.family == "linear":
+            for terms, _ in self.classifier.scores.slack:
+                slack += self.tensor(abs(features) @ terms).sum(dim=1)
         if (positions := self.rule.positions(predicted, scores, slack)) is None:
             raise ValueError(
                 f"{self.parts.last} predicts other classes than its largest score gives, "

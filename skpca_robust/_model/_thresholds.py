@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.isotonic import IsotonicRegression
 from sklearn.utils.metaestimators import available_if
 
 from .._steps._tree import Step
@@ -47,6 +49,29 @@ class _Margin(ClassifierMixin, BaseEstimator):
         return shares.clip(0, 1).astype(self.dtype)
 
 
+class _Envelope(NamedTuple):
+    """A monotone bound on an isotonic calibrator, which can overshoot at a knot."""
+
+    calibrator: IsotonicRegression
+    is_upper: bool
+
+    def predict(self, scores: np.ndarray) -> np.ndarray:
+        real, knots = self.calibrator.predict, self.calibrator.X_thresholds_
+        scores = scores.ravel().astype(knots.dtype)
+        if not self.is_upper:
+            ceilings = np.r_[self.calibrator.y_thresholds_, np.inf]
+            return np.minimum(real(scores), ceilings[knots.searchsorted(scores)])
+        peaks = np.maximum(real(knots), real(np.nextafter(knots, -np.inf)))
+        floors = np.r_[-np.inf, np.maximum.accumulate(peaks)]
+        return np.maximum(real(scores), floors[knots.searchsorted(scores, "right")])
+
+
+def _isotonic_calibrators(wrapper: Step) -> list[IsotonicRegression]:
+    folds = getattr(wrapper.estimator, "calibrated_classifiers_", ())
+    found = (calibrator for fold in folds for calibrator in fold.calibrators)
+    return [part for part in found if isinstance(part, IsotonicRegression)]
+
+
 def find_shift(
     wrappers: Sequence[Step], link: Link | None, dtype: Any, is_exact: bool = False
 ) -> tuple[float, float]:
@@ -57,12 +82,16 @@ def find_shift(
     """
     errors = np.array([0, -8, 8]) * unit_rounding(dtype) * (not is_exact)
     shifts = []
-    for kind in dict.fromkeys([np.dtype(dtype), np.dtype("d")]):
+    kinds = dict.fromkeys([np.dtype(dtype), np.dtype("d")])
+    sides = {False, any(map(_isotonic_calibrators, wrappers))}
+    for kind, is_upper in product(kinds, sorted(sides)):
         model: Any = _Margin(wrappers[-1].wrapped[0].estimator, link, kind)
         for wrapper in reversed(wrappers):
-            model = deepcopy(
-                wrapper.estimator, {id(wrapper.wrapped[0].estimator): model}
-            )
+            stand_ins = {id(wrapper.wrapped[0].estimator): model} | {
+                id(part): _Envelope(part, is_upper)
+                for part in _isotonic_calibrators(wrapper)
+            }
+            model = deepcopy(wrapper.estimator, stand_ins)
 
         def is_second(margins: np.ndarray, model: Any = model) -> np.ndarray:
             rows = np.c_[margins, np.resize(errors, len(margins))]

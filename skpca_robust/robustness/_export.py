@@ -15,6 +15,8 @@ from .._utils._table import Table
 from ._contest import own_autograd_state
 
 _SQUASHES = nn.Softmax | nn.LogSoftmax | nn.Sigmoid
+# The share of the usual lead between two classes that counts as a tie.
+_TIE = 1e-3
 
 
 @own_autograd_state()
@@ -31,8 +33,9 @@ def to_torch(estimator: Any, X: Any = None) -> nn.Module:
         With a linear classifier or a network, which may have a moved threshold.
     X : {array-like, data frame} of shape (n_samples, n_features), default=None
         Some rows. The module is centred on them, which keeps float32 accurate far from
-        0, and it is refused unless it gives the classes of `predict` on them. They are
-        needed if the first step does not record how many columns it takes.
+        0, and it is refused unless it gives the classes of `predict` on them, but for
+        near ties. They are needed if the first step does not record how many columns
+        it takes.
 
     Returns
     -------
@@ -83,14 +86,34 @@ def _check_against_predict(
     pairs = pairs.with_numbers(movable, pairs.floats[:, movable])
     misread = trace(steps, pairs, movable, n_copies=2).misread
     predicted = table.given_to(tree.estimator.predict)
-    positions = rule.positions(predicted, scores, 1e-3 * spread(scores))
-    if misread or positions is None or _is_noise(layers, inputs, scores, positions):
+    positions = rule.positions(predicted, scores, torch.inf)
+    if (
+        misread
+        or positions is None
+        or not _differ_only_at_ties(scores, positions, rule.doubt)
+        or _is_noise(layers, inputs, scores, positions)
+    ):
         raise ValueError(
             f"On the rows of X, float32 layers do not give what {[*misread, last][0]} "
             "gives. Look for a step that works in place, a whitened component with no "
-            "variance, or a column that float32 cannot hold, such as a timestamp: "
-            "subtract its mean beforehand."
+            "variance, a threshold within rounding of 0 or 1, or a column that float32 "
+            "cannot hold, such as a timestamp: subtract its mean beforehand."
         )
+
+
+def _differ_only_at_ties(
+    scores: torch.Tensor, positions: torch.Tensor, doubt: float
+) -> bool:
+    """Judge each pair of classes by its own rows: a far class would excuse anything."""
+    ours = scores.argmax(dim=1)
+    pairs = torch.stack([ours, positions], dim=1)[ours != positions].unique(dim=0)
+    for first, second in pairs:
+        leads = (scores[:, first] - scores[:, second]).abs()
+        usual = leads[(positions == first) | (positions == second)].quantile(0.5)
+        worst = leads[(ours == first) & (positions == second)].max()
+        if worst > _TIE * usual + min(doubt, _TIE):
+            return False
+    return True
 
 
 def _is_noise(
