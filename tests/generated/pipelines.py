@@ -93,14 +93,10 @@ class Builder:
         """Append the step if it works on `X`, and return what comes out."""
         draw = draw.within(place)
         output = draw.pick("output", [*[None] * 12, "pandas", "pandas", "polars"])
-        is_joint = isinstance(step, ColumnTransformer | FeatureUnion)
-        if self.densities is not None and is_joint and draw.chance("joins frames", 0.4):
-            output = "pandas"
         output = self.makes_frames and output
         try:
             if output:
                 step.set_output(transform=output)
-                self._reset_an_inner_output(draw, step)
             fitted = copy.deepcopy(step)
             result = fitted.fit_transform(copy.deepcopy(X), self.y)
             if not _is_usable(result, may_have_gaps=self.table.has_gaps):
@@ -118,16 +114,6 @@ class Builder:
             step = fitted
         steps.append(step)
         return result
-
-    def _reset_an_inner_output(self, draw, step):
-        """Do to any steps as scikit-learn advises for a sparse encoder."""
-        if self.densities is None or not draw.chance("inner array", 0.6):
-            return
-        for name, part in step.get_params().items():
-            is_leaf = hasattr(part, "set_output") and not isinstance(part, Pipeline)
-            if is_leaf and draw.chance(f"inner array/{name}", 0.4):
-                part.set_output(transform="default")
-                self.notes.append(f"{name} is set back to the default output")
 
     def _container(self, draw, X, depth):
         def branch(name, rows):

@@ -1,5 +1,6 @@
 """Draw two tables that differ in one row, and fit the same pipeline on each."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import skpca_robust as sr
 
 from .containers import WORDS
 from .findings import Discarded
+from .joins import draw_frames, draw_join
 from .pipelines import Builder, draw_pipeline
 from .steps import MOSTLY_INDEPENDENT
 from .tables import can_hold_gap, draw_training_table, gap_of
@@ -16,18 +18,12 @@ UNKNOWN_CODE = 9
 
 
 def draw_privacy_case(draw, description):
-    tables = _neighbours(draw.within("table"))
-    fronts = [_front(draw, table, {}) for table in tables]
-    # One row seldom crosses a round sparse_threshold, so put that between the tables.
-    ours, theirs = (builder.densities for builder, _ in fronts)
-    between = {k: (v + theirs[k]) / 2 for k, v in ours.items() if theirs.get(k, v) != v}
-    if between:
-        fronts = [_front(draw, table, between) for table in tables]
-
+    kind = _joined_frames if draw.chance("joined frames", 0.15) else _any_fronts
+    tables, fronts = kind(draw)
     models = [draw_pipeline(draw, [*s, sr.DPPCA(1, data_norm=10.0)]) for _, s in fronts]
     texts = [
-        [" ".join(model.__repr__(N_CHAR_MAX=10**6).split()), *builder.notes]
-        for model, (builder, _) in zip(models, fronts, strict=True)
+        [" ".join(model.__repr__(N_CHAR_MAX=10**6).split()), *notes]
+        for model, (notes, _) in zip(models, fronts, strict=True)
     ]
     if texts[0] != texts[1]:
         raise Discarded("a step works on one table only")
@@ -38,6 +34,22 @@ def draw_privacy_case(draw, description):
         return tables, [m.fit(t.build()) for m, t in zip(models, tables, strict=True)]
     except Exception as error:
         raise Discarded("fit fails") from error
+
+
+def _joined_frames(draw):
+    join = draw_join(draw.within("join"), notes := [])
+    return draw_frames(draw), [(notes, [join]), (notes, [deepcopy(join)])]
+
+
+def _any_fronts(draw):
+    tables = _neighbours(draw.within("table"))
+    fronts = [_front(draw, table, {}) for table in tables]
+    # One row seldom crosses a round sparse_threshold, so put that between the tables.
+    ours, theirs = (builder.densities for builder, _ in fronts)
+    between = {k: (v + theirs[k]) / 2 for k, v in ours.items() if theirs.get(k, v) != v}
+    if between:
+        fronts = [_front(draw, table, between) for table in tables]
+    return tables, [(builder.notes, steps) for builder, steps in fronts]
 
 
 def _front(draw, table, thresholds):

@@ -142,3 +142,8 @@ def test_a_report_that_calls_everything_private_is_found(monkeypatch):
         sr, "privacy_report", lambda model: replace(real(model), is_private=True)
     )
     assert finds("Scaler", privacy=True)
+
+
+def test_a_join_that_pairs_halves_of_different_rows_is_found(monkeypatch):
+    monkeypatch.setattr("skpca_robust.privacy._joins.misaligns", lambda step: False)
+    assert finds("a row beside them", privacy=True, fixed={"joined frames": 19})
