@@ -225,7 +225,7 @@ ENTRIES = {
         stores=_function_stores,
         stores_of_sparse=_function_mixes,
         assumes_of_frames=_function_assumes,
-        keeps_index=lambda step: not step.validate,
+        keeps_index=lambda step: not (step.validate or _function_stores(step)),
     ),
     preprocessing.Binarizer: Entry(
         lambda step, _: Increasing(jumps=True), stores=nothing

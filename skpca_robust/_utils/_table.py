@@ -28,7 +28,7 @@ class Table:
     """
 
     def __init__(self, data: Any) -> None:
-        self.is_frame = _frames.is_frame(data)
+        self.is_frame = _frames.is_frame(data := _frames.unbatched(data))
         if sparse.issparse(data):
             data = data.tocsr()
         elif not self.is_frame:
@@ -38,7 +38,7 @@ class Table:
     @classmethod
     def of(cls, X: Any) -> Self:
         """Validate the shape of a user's `X`, without copying an array or a frame."""
-        if _frames.is_frame(X) and all(X.shape):
+        if _frames.is_frame(X := _frames.unbatched(X)) and all(X.shape):
             return cls(X)
         if (isinstance(X, Mapping) and not sparse.issparse(X)) or is_into_series(X):
             raise ValueError(

@@ -25,14 +25,20 @@ def misaligns(step: Step) -> bool:
 
 def misaligns_under_some_setting(step: Step) -> bool:
     """Allow for any global ``transform_output``, since no fit records it."""
-    if step.role != "branches" or len(step.parts) < 2:
+    if step.role != "branches" or len(_joined(step)) < 2:
         return False
     return any(
         Index.FRESH in _indexes(branch, {Index.OWN}, ambient)
         for ambient in ("default", "pandas", "polars")
-        for branch in step.parts
+        for branch in _joined(step)
         if _setting(step, ambient) == "pandas"
     )
+
+
+def _joined(step: Step) -> list[Step]:
+    """Return its branches. One that gives no column still has a say in the rows' order."""
+    made = [part for part, is_learned in step.held if is_learned]
+    return [*step.parts, *made] if step.role == "branches" else []
 
 
 def _indexes(step: Step, given: set[Index], ambient: str) -> set[Index]:
@@ -42,7 +48,9 @@ def _indexes(step: Step, given: set[Index], ambient: str) -> set[Index]:
             given = _indexes(part, given, ambient)
         return given
     model = step.estimator
-    inner = {index for part in step.parts for index in _indexes(part, given, ambient)}
+    inner = {
+        index for part in _joined(step) for index in _indexes(part, given, ambient)
+    }
     is_wrapped = hasattr(model, "set_output") and hasattr(
         model, "get_feature_names_out"
     )

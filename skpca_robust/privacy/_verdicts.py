@@ -159,7 +159,11 @@ def assumptions(tree: Step, public: Collection[str]) -> tuple[str, ...]:
     of_frames = [step.entry.assumes_of_frames(step.estimator) for step in steps]
     if _was_given_frame(tree):
         found += of_frames
-        if any(type(step.estimator).__module__.startswith("sklearn") for step in steps):
+        # A container converts the columns that a branch of no steps hands on.
+        branches = (p for s in tree.walk() if s.role == "branches" for p in s.parts)
+        if any(not branch.sequence() for branch in branches) or any(
+            type(step.estimator).__module__.startswith("sklearn") for step in steps
+        ):
             found.append(PLAIN_COLUMNS)
     elif any(of_frames) or any(step.entry.keeps_dtype for step in steps):
         # No step records that it was given such a frame.

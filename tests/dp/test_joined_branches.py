@@ -164,6 +164,45 @@ def test_a_global_setting_that_would_lose_the_index(output, names):
         assert ("transform_output" in " ".join(report.assumes)) == (names is None)
 
 
+def test_a_public_function_may_return_an_array():
+    front = validated().set_output(transform="pandas")
+    name = "pipeline__functiontransformer"
+    front.set_params(**{f"{name}__func": np.nan_to_num, f"{name}__validate": False})
+    for names, n_changed in [(None, 2), ("one-to-one", 1)]:
+        model = fitted(
+            front.set_params(**{f"{name}__feature_names_out": names}), SHUFFLED
+        )
+        report = sr.privacy_report(model, public=f"columntransformer__{name}")
+        assert count_changed_rows(model[0]) == n_changed
+        assert report.is_private == (n_changed == 1)
+
+
+def test_a_branch_with_no_column_can_reorder_the_rows():
+    empty = hot(1).set_params(drop="first", sparse_output=False)
+    front = validated().set_params(pipeline__normalizer=empty)
+    X = SHUFFLED.assign(x=range(4))
+    model = fitted(front.set_output(transform="pandas"), X)
+    assert model[0].transform(X).to_numpy().ravel().tolist() == [1, 3, 0, 2]
+    assert "pandas' index" in sr.privacy_report(model).steps[0].reason
+
+
+def test_a_branch_of_no_steps_assumes_plain_columns():
+    front = make_column_transformer((make_pipeline("passthrough"), ["job"]))
+    X = pa.table({"job": pa.array(["a", None, "b"]).dictionary_encode()})
+    model = fitted(make_pipeline(front, sr.SchemaEncoder({0: ["a", "b"]})), X)
+    assert "no pyarrow dictionary" in " ".join(sr.privacy_report(model).assumes)
+
+
+def test_a_search_gives_its_trials_a_record_batch_as_a_table():
+    head = sr.DPMLPClassifier((), classes=[0, 1], n_steps=2)
+    model = make_pipeline(sr.SchemaEncoder({"c": [2**53 + 1]}), head)
+    grid = {"dpmlpclassifier__learning_rate": [0.1, 0.01]}
+    search = sr.DPGridSearch(model, grid, epsilon=1, delta=1e-5)
+    # An array would have no column "c", and the null would round all its codes.
+    search.fit(pa.record_batch({"c": [2**53 + 1] * 7 + [None]}), [0, 1] * 4)
+    assert sr.privacy_report(search).is_private
+
+
 class Centroids(ClassifierMixin, TransformerMixin, BaseEstimator):
     """It keeps exact means under names of its own, and gives no column."""
 

@@ -11,7 +11,7 @@ from .steps import OFF, RANDOM_PROJECTIONS, Recipe
 
 FUNCTION = Recipe(
     FunctionTransformer,
-    func=[np.tanh, None],
+    func=[np.tanh, None, np.nan_to_num],
     validate=OFF,
     feature_names_out=[None, None, "one-to-one"],
 )

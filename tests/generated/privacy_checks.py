@@ -13,7 +13,7 @@ from .state import differences
 
 def check_privacy(draw, findings):
     tables, models = draw_privacy_case(draw, findings.description)
-    reports = [findings.call("report", sr.privacy_report, model)[0] for model in models]
+    reports = [findings.call("report", _report, model)[0] for model in models]
     if None in reports:
         return
     n_private = sum(report.is_private for report in reports)
@@ -57,6 +57,16 @@ def check_privacy(draw, findings):
         findings.fault(f"{owner} depends on a row", f"{path} is {ours!r} or {theirs!r}")
     if len(models[0]) > 1:
         _check_outputs([model[:-1] for model in models], tables, findings)
+
+
+def _report(model):
+    """Vouch for the one function that the library does not know, as a user would."""
+    public = [
+        name.removesuffix("__func")
+        for name, value in model.get_params().items()
+        if value is np.nan_to_num
+    ]
+    return sr.privacy_report(model, public=public)
 
 
 def _check_outputs(fronts, tables, findings):

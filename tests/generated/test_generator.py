@@ -139,7 +139,9 @@ def test_a_search_that_leaves_out_a_move_is_found(monkeypatch):
 def test_a_report_that_calls_everything_private_is_found(monkeypatch):
     real = sr.privacy_report
     monkeypatch.setattr(
-        sr, "privacy_report", lambda model: replace(real(model), is_private=True)
+        sr,
+        "privacy_report",
+        lambda model, public: replace(real(model), is_private=True),
     )
     assert finds("Scaler", privacy=True)
 
