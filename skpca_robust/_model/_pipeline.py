@@ -28,6 +28,7 @@ class FittedPipeline(Predictor):
     def __init__(self, parts: Parts, setting: Setting) -> None:
         super().__init__(parts, setting)
         reading, last = self.preprocessing, parts.last
+        reading.traced.features.refuse_text()
         check_finite(reading.traced.features.numbers())
         self.classifier = read_classifier(
             last, reading.traced.features, self.device, parts.wrappers

@@ -61,7 +61,7 @@ class TreePipeline(Predictor):
         factors = [abs(factor) for factor in traced.factors]
         moves = chain(np.ones((1, factors[0].shape[0])), factors)[0] > 0
         self.loose = np.setdiff1d(np.flatnonzero(moves), self._straight)
-        self._read_rule(traced.features.take(np.arange(1)))
+        self._read_rule(traced.features)
         self._range = np.full((2, len(self.threat.movable)), np.nan)
         self._splits: Splits | None = None
         self._known: dict[bytes, float] = {}
@@ -113,14 +113,15 @@ class TreePipeline(Predictor):
         real = LocalPredictor(self, batch._replace(clean=None), "linf")
         return Cells(*model, features, batch.X, low, high, inner, self._known, real)
 
-    def _read_rule(self, row: Table) -> None:
+    def _read_rule(self, sample: Table) -> None:
         """Set the constant scores, with any threshold, and bound a margin's rounding."""
         forest, values = self.forest, self.forest.nodes.values
         n_trees, n_classes = len(forest.trees), values.shape[1]
         is_vote = forest.link == "vote"
-        self.base = np.zeros(n_classes)
+        rows, rest = forest.encode(sample), np.zeros((1, n_classes))
         if not is_vote:
-            self.base = forest.own_totals(row)[0] - forest.totals(forest.encode(row)[0])
+            rest = forest.own_totals(sample) - [*map(forest.totals, rows)]
+        self.base = rest[0]
         size = np.maximum.reduceat(abs(values), forest.roots).sum(axis=0) + abs(
             self.base
         )
@@ -136,6 +137,13 @@ class TreePipeline(Predictor):
             shift = (np.ceil(shift / _GRID) - 0.5) * _GRID if is_exact else shift
         # For two classes, in the row and in the one that gave the constant.
         self.error = 4 * rounding_factor(n_trees + 2, forest.dtype) * float(size.max())
+        if not (abs(rest - self.base) <= self.error).all():
+            # A row that is misread would pass its error to the constant, and seem right.
+            raise ValueError(
+                f"The output of {self.parts.last} is not what the fitted attributes say, "
+                "so nothing can be proved. Look for a column in another dtype than in fit, "
+                "or a model that was changed since."
+            )
         # A rule that always gives one class shifts the scores far beyond their size.
         self.error += 2 * rounding_factor(n_trees + 2, np.float64) * abs(shift)
         self._error = self.error * (not is_exact)

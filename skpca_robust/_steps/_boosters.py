@@ -1,6 +1,7 @@
 """The entries of LightGBM and XGBoost, by name: neither is imported."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
@@ -47,6 +48,8 @@ def _lightgbm(model: Any) -> Forest | Unreadable:
             j: {value: i for i, value in enumerate(next(labels))} for j in sorted(known)
         }
 
+    # The dump writes 1e300 for any threshold beyond it, and the text does not.
+    cuts = re.findall("^threshold=(.*)", model.booster_.model_to_string(), re.MULTILINE)
     trees, forgets = [], set()
     for index, info in enumerate(dump["tree_info"]):
         nodes, rows, subsets = [info["tree_structure"]], [], {}
@@ -65,6 +68,8 @@ def _lightgbm(model: Any) -> Forest | Unreadable:
                 if node["missing_type"] == "NaN" or is_continued:
                     forgets.add(feature)
             else:
+                if abs(cut) >= 1e300:
+                    cut = float(cuts[index].split()[node["split_index"]])
                 # A feature that had no gaps in fit reads one as 0.
                 gap = (
                     node["default_left"] if node["missing_type"] == "NaN" else cut >= 0
@@ -165,7 +170,28 @@ def _xgboost(model: Any) -> Forest | Unreadable:
     trees = list(map(read, dump["trees"], dump["tree_info"]))
     real = partial(model.predict, output_margin=True)
     # To it, a sparse matrix's zeros are gaps.
-    return Forest(trees, real, dtype="f", categories=categories, takes_sparse=False)
+    return Forest(
+        trees,
+        real,
+        dtype="f",
+        categories=categories,
+        takes_sparse=False,
+        refusal=_xgboost_refusal,
+    )
+
+
+def _xgboost_refusal(forest: Forest, features: Table) -> str | None:
+    # It takes numbers for its categories' positions, and other categories for numbers.
+    own = list(forest.categories)
+    is_coded = own and (not features.is_frame or (features.dtypes[own] != "O").any())
+    if is_coded or {*category_columns(features.data)} - {*own}:
+        return (
+            "XGBoost reads other columns as categories than those that have a categorical "
+            "dtype here. Give it a frame with that dtype for just those, as in fit."
+        )
+    if any(isinstance(v, bytes | tuple) for j in own for v in features.column(j)):
+        return "XGBoost stores categories as text or integers: convert them, and refit."
+    return None
 
 
 ENTRIES = {

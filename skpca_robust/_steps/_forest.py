@@ -80,6 +80,7 @@ class Forest:
 
     def encode(self, features: Table) -> np.ndarray:
         """Return numbers, with each category's position, or -1 for an unknown one."""
+        features.refuse_text(self._numeric)
         values = features.floats.copy()
         if self.own_codes:
             codes_of_all = features.given_to(self.own_codes)
@@ -94,7 +95,9 @@ class Forest:
 
     def goes_left(self, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Say which way an encoded value goes at each of these nodes."""
-        is_left, is_gap = values < self.nodes.limit[nodes], np.isnan(values)
+        # An infinite limit parts gaps from all values, infinite ones too.
+        limits = self.nodes.limit[nodes]
+        is_left, is_gap = (values < limits) | (limits == np.inf), np.isnan(values)
         ends, masks = self._subsets
         if len(masks):
             at = np.flatnonzero((ends[nodes, 1] > 0) & ~is_gap)
@@ -115,6 +118,12 @@ class Forest:
         scores = np.array(features.given_to(self.real), np.float64)
         scores = scores * (len(self.trees) if self.link == "vote" else 1)
         return np.c_[0 * scores, scores] if scores.ndim == 1 else scores
+
+    @cached_property
+    def _numeric(self) -> np.ndarray:
+        """The features that are split as numbers."""
+        used = self.nodes.feature[self.nodes.left >= 0]
+        return np.setdiff1d(used, list(self.categories))
 
     @cached_property
     def _subsets(self) -> tuple[np.ndarray, np.ndarray]:

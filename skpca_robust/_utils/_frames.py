@@ -265,7 +265,8 @@ def _edited_array(old: Any, edit: Edit) -> Any:
             lacking = [
                 v for v in dict.fromkeys(edit.values) if v == v and v not in known
             ]
-            new = old.copy().add_categories(lacking)
+            # Adding even none would widen the categories' own dtype.
+            new = old.copy().add_categories(lacking) if lacking else new
     elif edit.dtype == object or old.dtype.kind in "biuf":
         is_masked = edit.dtype != object and not _is_plain(old)
         new = old.astype("Float64") if is_masked else np.array(old, edit.dtype)

@@ -175,6 +175,14 @@ class Table:
         unsure = chosen[self.dtypes[chosen] == "O"].tolist()
         return [j for j in unsure if not _are_numbers(self.column(j), strict)]
 
+    def refuse_text(self, positions: Positions | None = None) -> None:
+        """Refuse columns that a classifier takes for numbers in a way of its own."""
+        for j in self.text(positions):
+            raise ValueError(
+                f"The classifier reads column {self.columns.label(j)!r}, which holds no "
+                "numbers. Encode it before the classifier: a date, say, as a count of days."
+            )
+
     def with_numbers(
         self, positions: Positions, values: np.ndarray, is_whole: Any = False
     ) -> Self:
