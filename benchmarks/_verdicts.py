@@ -11,16 +11,13 @@ from .reproduce_robustness import (
     CHECKED,
     COMPARED,
     DEPTHS,
-    PANEL,
+    PROVED_DEPTHS,
     SCORES,
     SEEDS,
     SIDES,
-    Trial,
     at_end,
     chosen,
     grid,
-    proofs_at,
-    trials_at,
 )
 
 # "As accurate" allows PCA to be this many points behind.
@@ -63,16 +60,6 @@ def text(by_seed):
     return "{:z.1f} ± {:.1f}".format(*interval(by_seed))
 
 
-def finished_depths(name, trials):
-    """Return the depths for which a results file has all of `trials(depth)`."""
-    done = set(percent(name)[list(Trial._fields)].itertuples(index=False, name=None))
-    return [depth for depth in DEPTHS if done.issuperset(trials(depth))]
-
-
-def seeded_depths():
-    return finished_depths("leads", trials_at)
-
-
 def on_test_rows(trials):
     """Return the trials, once for each seed, with their accuracy."""
     trials = pd.DataFrame(trials).drop(columns="seed")
@@ -84,7 +71,7 @@ def by_panel(trials):
     return on_test_rows(trials).set_index(["dataset", "depth", "seed"]).accuracy
 
 
-def best(side, score, training, depths):
+def best(side, score, training, depths=DEPTHS):
     return [
         trial
         for trial in chosen(grid("fast", depths))
@@ -93,12 +80,12 @@ def best(side, score, training, depths):
     ]
 
 
-def claims_on_leads(training, depths):
+def claims_on_leads(training):
     """Yield each claim's words, its points, and what those must exceed."""
     level = ["clean"] if training == "normal" else ["clean", "linf"]
     for side, name in [("pca", "PCA"), ("pca-reconstruct", "Reconstruction")]:
         for score in sorted(SCORES, key=level.__contains__):
-            own, other = (best(s, score, training, depths) for s in (side, "baseline"))
+            own, other = (best(s, score, training) for s in (side, "baseline"))
             lead = by_panel(own) - by_panel(other)
             if score not in level:
                 yield f"{name} leads in {NAMES[score]}", lead, 0
@@ -108,10 +95,10 @@ def claims_on_leads(training, depths):
                 yield f"{name} is as robust in {NAMES[score]}", lead, -LEVEL
 
 
-def claims_on_m(depths):
+def claims_on_m():
     for norm in THREATS:
-        least, most = (by_panel(at_end("pca", end, depths, [norm])) for end in (0, -1))
-        peak = by_panel(best("pca", norm, "normal", depths))
+        least, most = (by_panel(at_end("pca", end, DEPTHS, [norm])) for end in (0, -1))
+        peak = by_panel(best("pca", norm, "normal"))
         over_ends = peak - least.combine(most, max)
         yield f"In {NAMES[norm]}, the best m beats both ends", over_ends, 0
 
@@ -146,17 +133,16 @@ def narrowest_verdicts():
 
 
 def normal_verdicts():
-    depths = seeded_depths()
-    return verdicts([*claims_on_leads("normal", depths), *claims_on_m(depths)])
+    return verdicts([*claims_on_leads("normal"), *claims_on_m()])
 
 
 def adversarial_verdicts():
-    return verdicts(claims_on_leads("adversarial", seeded_depths()))
+    return verdicts(claims_on_leads("adversarial"))
 
 
 def advice():
     """Yield what the m that is best in one norm loses in the others, with hidden layers."""
-    depths = [depth for depth in seeded_depths() if depth > 0]
+    depths = DEPTHS[1:]
     for training, dataset, norm in product(("normal", "adversarial"), TABLE_1, THREATS):
         own = best("pca", norm, training, depths)
         row = {"training": training, "data": NAMES[dataset], "chosen in": NAMES[norm]}
@@ -170,27 +156,14 @@ def advice():
         yield row
 
 
-def grid_leads():
-    """Yield PCA's best validation score less the baselines' best, depth by depth."""
-    tops = percent("robustness", *SCORES).query("schedule == 'fast'")
-    tops = tops.groupby(["projector", *PANEL])[[*SCORES]].max()
-    lead = tops.loc["pca"] - tops.loc[SIDES["baseline"]].groupby(PANEL).max()
-    for training, dataset in product(("normal", "adversarial"), TABLE_1):
-        yield {"training": training, "data": NAMES[dataset]} | {
-            NAMES[score]: " / ".join(str(round(value)) for value in by_depth)
-            for score, by_depth in lead.loc[training, dataset].items()
-        }
-
-
 def proved_leads():
     """Yield PCA's proved accuracy less the baseline's attacked one."""
     proofs = percent("proofs", "attacked", "proved").replace({"projector": BASELINES})
-    depths = finished_depths("proofs", proofs_at)
     proofs = proofs.set_index(["training", "dataset", "score", "depth", "projector"])
     proofs = proofs.sort_index()
     for training, dataset, norm in product(("normal", "adversarial"), TABLE_1, THREATS):
         row = {"training": training, "data": NAMES[dataset], "norm": NAMES[norm]}
-        for depth in depths:
+        for depth in PROVED_DEPTHS:
             sides = proofs.loc[training, dataset, norm, depth]
             pca, rival = sides.loc["pca"], sides.attacked["baseline"]
             row[f"depth {depth}"] = (
@@ -222,7 +195,6 @@ SUMMARIES = {
     "verdicts-normal": normal_verdicts,
     "verdicts-narrowest": narrowest_verdicts,
     "verdicts-adversarial": adversarial_verdicts,
-    "leads-summary": grid_leads,
     "advice": advice,
     "proofs-summary": proved_leads,
     "variants-summary": schedules,

@@ -23,7 +23,7 @@ SIDES = {
 }
 PANEL = ["training", "dataset", "depth"]
 SCORES = ("clean", *THREATS)
-DEPTHS = (0, 1, 2, 4)
+DEPTHS, PROVED_DEPTHS = (0, 1, 2, 4), (0, 1, 2)
 SEEDS = (0, 1, 2)
 N_VALIDATION, N_TEST, N_PROVED = 1000, 3000, 200
 
@@ -205,7 +205,7 @@ def reproduce(parts, depths, schedule, n_jobs):
         for trials in [*map(trials_at, depths), NARROWEST]:
             run("leads", trials, on_test_rows)
     if "proofs" in parts:
-        for depth in sorted(set(depths) - {4}):
+        for depth in sorted({*depths} & {*PROVED_DEPTHS}):
             run("proofs", proofs_at(depth), proved)
     if "protocol" in parts:
         run("protocol", PAPER_SLICE, under_both_attacks)

@@ -55,6 +55,8 @@ def leads():
         cells = claims["depth 1"].filter(like="PCA leads")
         lead = cells.str.extract(r": (\S+) ±")[0].astype(float)
         yield f"by {lead.min():.0f} to {lead.max():.0f} points".replace("-", MINUS)
+    deepest = claims.loc["PCA leads in L1", "depth 4"].str.extract(r": (\S+) ±")[0]
+    yield f"fall {-deepest.astype(float).min():.0f} points behind in L1"
 
 
 def privacy():
