@@ -37,8 +37,9 @@ def attack():
     yield f"more than {row['above the better peer, worst']} points above the better"
     yield f"{row['speed-up over Foolbox']:g} times faster than Foolbox"
     hard = results("hard-networks-summary")
-    yield f"more than {hard['above APGD, worst'].max()} points above APGD"
-    yield f"at least {int(hard['over APGD, least'].min())} times faster"
+    worst = hard["above APGD, worst"].max()
+    yield f"more than {worst} points above APGD" if worst > 0 else "never above APGD"
+    yield f"at least {hard['over APGD, least'].min()} times faster"
 
 
 def training():
