@@ -23,6 +23,7 @@ from ._entry import (
     Selection,
     Unreadable,
     nothing,
+    precision_of_output,
 )
 
 _INCREASING_FUNCTIONS = (
@@ -118,6 +119,14 @@ def _function(step: Any, given: Table) -> Reading | None:
     return Increasing() if is_increasing and not step.kw_args else None
 
 
+def _function_precision(given: Table, output: Table) -> np.dtype:
+    """Allow for pandas, which holds a half-precision result in a nullable Float32."""
+    is_kept = is_pandas_dataframe(output.data) and given.width == output.width
+    if is_kept and (np.isin(given.dtypes, [*"?bB"]) & (output.dtypes == "f")).any():
+        return np.dtype("e")
+    return precision_of_output(given, output)
+
+
 def _function_stores(step: Any) -> str | None:
     # np.frompyfunc makes a ufunc of any function.
     name = getattr(step.func, "__name__", "")
@@ -141,7 +150,7 @@ def _imputer(step: Any, given: Table) -> Reading:
     n_flags = len(step.indicator_.features_) if step.add_indicator else 0
     inputs = np.r_[np.flatnonzero(kept), np.full(n_flags, -1)]
     makes_up = step.strategy == "constant" and step.fill_value is None
-    filler = _FILLER if makes_up else None
+    filler = _FILLER if makes_up and _FILLER in step.statistics_.tolist() else None
     return Selection(inputs, _gap(step), filler, doubt=_imputer_truncates(step, given))
 
 
@@ -222,6 +231,7 @@ ENTRIES = {
     preprocessing.QuantileTransformer: Entry(_quantiles),
     preprocessing.FunctionTransformer: Entry(
         _function,
+        precision=_function_precision,
         stores=_function_stores,
         stores_of_sparse=_function_mixes,
         assumes_of_frames=_function_assumes,

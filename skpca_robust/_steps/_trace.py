@@ -338,7 +338,7 @@ class _Tracer:
         output: Table,
         dtype: np.dtype,
     ) -> Signal:
-        gain = np.nan_to_num(np.broadcast_to(scaling.gain, output.width))
+        gain = np.nan_to_num(np.broadcast_to(scaling.gain, output.width).astype("d"))
         mixing = Mixing((sparse.diags_array(gain, format="csr"),), scaling.centre)
         scaled = self._mix(mixing, signal, output, dtype)
         tags = self._stage(step, 2 * gain * scaling.centre, signal, output, dtype)
