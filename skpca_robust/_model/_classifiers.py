@@ -279,7 +279,9 @@ def _is_logistic(
         margins = read.head.forward(first)[-1].diff().numpy(force=True)[:, 0]
         shares = [table.given_to(model.predict_proba), logistic(margins)]
         # In logarithms, or confident rows would agree under any link.
-        if (np.ptp(np.log(np.clip(shares, 1e-4, None)), axis=0) > 1e-2).any():
+        gaps = np.ptp(np.log(np.clip(shares, 1e-4, None)), axis=0)
+        # A far row may lie outside the module's domain, but the user's rows may not.
+        if (gaps > 1e-2).any() or (table is sample and np.isnan(gaps).any()):
             return False
     return True
 
