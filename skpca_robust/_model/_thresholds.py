@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -49,21 +49,24 @@ class _Margin(ClassifierMixin, BaseEstimator):
         return shares.clip(0, 1).astype(self.dtype)
 
 
-class _Envelope(NamedTuple):
+class _Envelope:
     """A monotone bound on an isotonic calibrator, which can overshoot at a knot."""
 
-    calibrator: IsotonicRegression
-    is_upper: bool
+    def __init__(self, calibrator: IsotonicRegression, is_upper: bool) -> None:
+        self.real, self.knots = calibrator.predict, calibrator.X_thresholds_
+        self.is_upper = is_upper
+        before = np.nextafter(self.knots, -np.inf)
+        peaks = np.maximum(self.real(self.knots), self.real(before))
+        self.floors = np.r_[-np.inf, np.maximum.accumulate(peaks)]
+        self.ceilings = np.r_[calibrator.y_thresholds_, np.inf]
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        real, knots = self.calibrator.predict, self.calibrator.X_thresholds_
-        scores = scores.ravel().astype(knots.dtype)
-        if not self.is_upper:
-            ceilings = np.r_[self.calibrator.y_thresholds_, np.inf]
-            return np.minimum(real(scores), ceilings[knots.searchsorted(scores)])
-        peaks = np.maximum(real(knots), real(np.nextafter(knots, -np.inf)))
-        floors = np.r_[-np.inf, np.maximum.accumulate(peaks)]
-        return np.maximum(real(scores), floors[knots.searchsorted(scores, "right")])
+        scores = scores.ravel().astype(self.knots.dtype)
+        values = self.real(scores)
+        if self.is_upper:
+            passed = self.knots.searchsorted(scores, "right")
+            return np.maximum(values, self.floors[passed])
+        return np.minimum(values, self.ceilings[self.knots.searchsorted(scores)])
 
 
 def _isotonic_calibrators(wrapper: Step) -> list[IsotonicRegression]:
@@ -83,8 +86,8 @@ def find_shift(
     errors = np.array([0, -8, 8]) * unit_rounding(dtype) * (not is_exact)
     shifts = []
     kinds = dict.fromkeys([np.dtype(dtype), np.dtype("d")])
-    sides = {False, any(map(_isotonic_calibrators, wrappers))}
-    for kind, is_upper in product(kinds, sorted(sides)):
+    sides = [False, True] if any(map(_isotonic_calibrators, wrappers)) else [False]
+    for kind, is_upper in product(kinds, sides):
         model: Any = _Margin(wrappers[-1].wrapped[0].estimator, link, kind)
         for wrapper in reversed(wrappers):
             stand_ins = {id(wrapper.wrapped[0].estimator): model} | {

@@ -15,30 +15,33 @@ class Index(Enum):
 
 def misaligns(step: Step) -> bool:
     """Whether its steps are set so that a branch may number its rows afresh."""
-    settings = {(_setting(s, None), count_changes([s])) for s in step.walk()}
-    # A fit writes the global setting into each "passthrough".
-    is_set = any(
-        output and (changes or output != "default") for output, changes in settings
-    )
-    return is_set and misaligns_under_some_setting(step)
+    return misaligns_under_some_setting(step) and any(map(_sets_output, step.walk()))
 
 
 def misaligns_under_some_setting(step: Step) -> bool:
     """Allow for any global ``transform_output``, since no fit records it."""
-    if step.role != "branches" or len(_joined(step)) < 2:
-        return False
-    return any(
+    branches = _joined(step)
+    return len(branches) > 1 and any(
         Index.FRESH in _indexes(branch, {Index.OWN}, ambient)
         for ambient in ("default", "pandas", "polars")
-        for branch in _joined(step)
+        for branch in branches
         if _setting(step, ambient) == "pandas"
     )
 
 
+def _sets_output(step: Step) -> bool:
+    output = _setting(step, None)
+    if output == "default":
+        # A fit writes the global setting into each "passthrough".
+        return count_changes([step]) > 0
+    return output is not None
+
+
 def _joined(step: Step) -> list[Step]:
     """Return its branches. One that gives no column still has a say in the rows' order."""
-    made = [part for part, is_learned in step.held if is_learned]
-    return [*step.parts, *made] if step.role == "branches" else []
+    if step.role != "branches":
+        return []
+    return [*step.parts, *(part for part, is_learned in step.held if is_learned)]
 
 
 def _indexes(step: Step, given: set[Index], ambient: str) -> set[Index]:
