@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from .._geometry._ball import Ball
+from .._model._decision import Margins
 from .._model._local import LocalModel
 from ._search import Loss, cross_entropy, loss_gradient
+
+_LENGTHS = 0, 1 / 64, 1 / 16, 1 / 4, 1
 
 
 @dataclass(frozen=True)
@@ -29,4 +33,29 @@ class FrankWolfe:
         for step in range(2, self.steps + 1):
             gradient = loss_gradient(model, model.features(u), objective)
             u.lerp_(ball.linear_maximiser(gradient), 1 / step)
+        return u
+
+
+@dataclass(frozen=True)
+class LineSearch:
+    """Frank-Wolfe steps from the clean row, each as long as does the most harm.
+
+    Where only some classes attack, a network can learn that a long move means such a
+    class. The worst point then lies inside the ball, or is the row itself.
+    """
+
+    steps: int = 4
+
+    def __call__(self, model: LocalModel, ball: Ball, labels: Tensor) -> Tensor:
+        """Return the worst perturbation that was met."""
+        objective, u = cross_entropy(model, labels), torch.zeros_like(ball.low)
+        lengths, features = u.new_tensor(_LENGTHS)[:, None, None], model.origin
+        margins = Margins(labels.repeat(len(lengths)))
+        rows = torch.arange(len(u), device=u.device)
+        for _ in range(self.steps):
+            corner = ball.linear_maximiser(loss_gradient(model, features, objective))
+            line = features.lerp(model.features(corner), lengths)
+            harm = margins(model.head.forward(line.flatten(0, 1))[-1])
+            best = harm.view(len(lengths), -1).argmax(dim=0)
+            u, features = u.lerp(corner, lengths[best, 0]), line[best, rows]
         return u

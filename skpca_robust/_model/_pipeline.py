@@ -1,6 +1,5 @@
 """A fitted pipeline with gradients, read as a function of the attacker's moves."""
 
-import warnings
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,8 +8,7 @@ import torch
 
 from .._geometry._ball import Ball
 from .._steps._affine import chain, compose, fold
-from .._steps._tree import count_changes, transform
-from .._utils._frames import like
+from .._steps._tree import transform
 from .._utils._rows import check_finite
 from .._utils._table import Table
 from ._classifiers import read_classifier
@@ -49,7 +47,6 @@ class FittedPipeline(Predictor):
         self.model = LocalModel(self.tensor(stem.offset), factors, head)
         self.width = max(self.width, len(stem.offset))
         self._row = setting.table.take(np.arange(1))
-        self._warn_if_trained_elsewhere(setting.table)
 
     def read(self, table: Table) -> Batch:
         """Return rows with the head's input, which must agree with their classes."""
@@ -91,26 +88,3 @@ class FittedPipeline(Predictor):
     def ranking(self) -> Ranking:
         """The effects of the categories, for when there are too many swaps to try."""
         return Ranking(self.preprocessing.swaps, self._row, self.device, torch.float64)
-
-    def _warn_if_trained_elsewhere(self, table: Table) -> None:
-        _, steps, last, _ = self.parts
-        if (trained := getattr(last.estimator, "_trained_through", None)) is None:
-            return
-        if isinstance(trained, int):
-            is_same = trained == count_changes(steps)
-        elif table.text():
-            is_same = False
-        else:
-            # Format 1 holds what the steps made of one fixed row.
-            row = like(table.data, np.cos(np.arange(table.width))[None])
-            with np.errstate(all="ignore"):
-                image = transform(steps, Table(row)).numbers()[0]
-            is_same = np.allclose(trained, image, rtol=0, atol=1e-4 * abs(image).max())
-        if not is_same:
-            warnings.warn(
-                f"{last} was trained adversarially in another space than the one "
-                "being scored, so it is defended against another threat. Fit and score "
-                "the whole pipeline as a skpca_robust.Pipeline.",
-                UserWarning,
-                stacklevel=2,
-            )

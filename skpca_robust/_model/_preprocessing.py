@@ -1,6 +1,5 @@
 """The steps before a classifier, as training and scoring both see them."""
 
-import warnings
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -14,6 +13,7 @@ from .._steps._affine import compose, is_diagonal
 from .._steps._trace import NARROW, Trace, trace
 from .._steps._tree import Step, transform
 from .._threat._derived import derived_columns
+from .._threat._emptiness import check_against_rows, check_moves
 from .._threat._reach import ROUNDING
 from .._threat._resolved import ResolvedThreat
 from .._utils._frames import categories
@@ -49,7 +49,7 @@ class Preprocessing:
         is_lenient: bool = False,
         may_read_all: bool = False,
     ) -> None:
-        self.steps, self.threat = steps, threat
+        self.steps, self.threat, self.radius = steps, threat, radius
         self.traced = self._trace(table, last, is_lenient)
         self.factors, self.unknown = self.traced.factors, list(self.traced.probed)
         if not self.traced.bends:
@@ -81,7 +81,6 @@ class Preprocessing:
                 threat.check_inside(X, positions)
                 self._check_gaps(threat.at(block, X), X, None if is_lenient else radius)
                 self.has_gaps |= bool(np.isnan(X.min()))
-        threat.warn_if_stuck(radius)
 
     @property
     def marks_gaps_by_number(self) -> bool:
@@ -103,26 +102,23 @@ class Preprocessing:
             return Stretched(X.new_tensor(threat.scale / self.threat.scale))
         return STRAIGHT
 
-    def warn_of_rows(self, table: Table) -> None:
-        """Warn where the rows show that the threat is weaker than was meant."""
-        self._warn_of_gaps_as_bounds(table)
+    def check_threat(self, table: Table | None) -> None:
+        """Refuse a threat that is weaker than was meant; by the rows too, if given."""
+        check_moves(self.threat, self.radius)
+        self.swaps.check_transitions(table)
+        if table is None:
+            return
+        check_against_rows(self.threat, self.radius, table)
+        self.swaps.check_categories(table)
+        self._refuse_gaps_as_bounds(table)
         sample = table.take(np.arange(min(len(table), _N_TRACED_ROWS)))
-        if not self.threat.allows(sample, sample).any():
-            warnings.warn(
-                "Threat(valid=...) refuses even the rows that were not changed, so few "
-                "changes may count, or none. It must return True for those it allows.",
-                UserWarning,
-                stacklevel=2,
-            )
         for position, formula in derived_columns(self.threat, table):
             if not self._is_dropped(sample, position):
-                warnings.warn(
-                    f"Column {self.threat.columns.label(position)!r} is frozen, but "
-                    f"follows from {formula}, which the threat changes. So the threat is "
-                    "weaker than a real attacker. Compute that column inside the "
-                    "pipeline and score with attack='search', or drop it.",
-                    UserWarning,
-                    stacklevel=2,
+                raise ValueError(
+                    f"Column {self.threat.columns.label(position)!r} is not mutable, but "
+                    f"follows from {formula}, which the threat changes. Compute it inside "
+                    "the pipeline, drop it, or make it mutable too. If it really cannot "
+                    "change, say so: list it in mutable, with a feature_scale of 0."
                 )
 
     def refuse_gaps_in_bounds(self) -> None:
@@ -132,7 +128,7 @@ class Preprocessing:
             if threat.low[index] <= gap <= threat.high[index]:
                 raise self._jump(index, gap, imputer)
 
-    def _warn_of_gaps_as_bounds(self, table: Table) -> None:
+    def _refuse_gaps_as_bounds(self, table: Table) -> None:
         threat, parts = self.threat, (p for step in self.steps for p in step.walk())
         if not len(named := np.unique(threat.limits[threat.limits >= 0])):
             return
@@ -140,12 +136,10 @@ class Preprocessing:
         values = threat.numbers(table, named)
         for marker in [m for m in markers if isinstance(m, Real)]:
             for position in named[(values == marker).any(axis=0)]:
-                warnings.warn(
+                raise ValueError(
                     f"Column {threat.columns.label(position)!r} is a bound, and holds "
                     f"{marker}, which an imputer takes for missing. List it in "
-                    "Threat(missing=...), or it holds those rows still.",
-                    UserWarning,
-                    stacklevel=2,
+                    "Threat(missing=...), or it would hold those rows still."
                 )
 
     def _jump(self, index: np.integer, gap: float, imputer: Step) -> ValueError:

@@ -1,10 +1,14 @@
 """Rank swaps by the gradient, in time and memory that are linear in the categories."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from .._geometry._device import to_tensor
+from .._steps._affine import chain
+from .._steps._entry import Factor
 from .._utils._table import Table
 from ._swaps import KEEP, MISSING, Swaps
 
@@ -12,12 +16,20 @@ _SMALL_MATRIX = 2**14
 
 
 class Ranking:
-    """The effect of each category on the features, as measured on one `row`."""
+    """The effect of each category on the features, as measured on one `row`.
+
+    Any `factors` follow the steps.
+    """
 
     def __init__(
-        self, swaps: Swaps, row: Table, device: torch.device, dtype: torch.dtype
+        self,
+        swaps: Swaps,
+        row: Table,
+        device: torch.device,
+        dtype: torch.dtype,
+        factors: Sequence[Factor] = (),
     ) -> None:
-        effects, sizes = swaps.effects(row), np.array(swaps.sizes)
+        effects, sizes = chain(swaps.effects(row), factors), np.array(swaps.sizes)
         if np.prod(effects.shape) <= max(_SMALL_MATRIX, 4 * effects.nnz):
             effects = effects.toarray()
         self.effects = to_tensor(effects, device, dtype)

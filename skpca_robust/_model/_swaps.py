@@ -4,7 +4,6 @@ A row's code in a categorical column is the position of its category. A swap has
 code for each such column, and `KEEP` where it leaves the column alone.
 """
 
-import warnings
 from collections.abc import Mapping, Sequence
 from copy import copy
 from difflib import get_close_matches
@@ -18,11 +17,13 @@ from sklearn.utils import gen_batches
 
 from .._steps._trace import Trace
 from .._steps._tree import Step, transform
+from .._threat._emptiness import MIN_ROWS
 from .._threat._lookup import find_holes
 from .._threat._resolved import ResolvedThreat
 from .._utils._frames import categories
 from .._utils._rows import BLOCK_SIZE
 from .._utils._table import Table
+from .._utils._text import lookalikes
 
 KEEP = UNKNOWN = -1
 MISSING = -2
@@ -30,13 +31,9 @@ MISSING = -2
 MAX_LISTED = 1000
 
 
-def _as_number(value: Any) -> float | None:
-    """Return what text, a decimal or a float of either width stands for."""
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        return None
-    return number if number.is_integer() else float(np.float32(number))
+def _is_typo(value: Any, near: list[str]) -> bool:
+    """Whether it is a word that nearly matches one. Codes such as "g10" often do."""
+    return bool(near) and isinstance(value, str) and not any(map(str.isdigit, value))
 
 
 class Swaps:
@@ -97,7 +94,8 @@ class Swaps:
             listed = sorted(have - {None}, key=str)
             for value in sorted(named - have, key=str)[:1]:
                 near = get_close_matches(str(value), map(str, listed), 1, 0.7)
-                fix = "If it is only rare, list it in the encoder's categories."
+                home = "encoder's categories" if known else "column's categorical dtype"
+                fix = f"If it is only rare, list it in the {home}."
                 if near and near != [str(value)]:
                     fix = f"Did you mean {near[0]!r}? {fix}"
                 message = (
@@ -105,9 +103,23 @@ class Swaps:
                     f"{self.columns.label(position)!r}, whose categories are "
                     f"{listed[:10]}. {fix}"
                 )
-                if known:
+                # With no list to go by, a category may just be absent from these rows.
+                if known or lookalikes([value], listed) or _is_typo(value, near):
                     raise ValueError(message)
-                warnings.warn(message, UserWarning, stacklevel=2)
+
+    def check_categories(self, table: Table) -> None:
+        """Refuse a column that has none of the model's categories, as if recoded."""
+        for group in self.groups if len(table) >= MIN_ROWS else ():
+            if len(group) > 1 or not (known := self._known.get(int(group[0]))):
+                continue
+            shown = {*table.column(group[0])} - {None, *self.markers(group)}
+            if len(shown) > 1 and shown.isdisjoint(known):
+                self.codes(table)  # It names a mere change of spelling.
+                raise ValueError(
+                    f"Column {self.columns.label(group[0])!r} holds "
+                    f"{sorted(shown, key=str)[:3]}, but none of the model's categories, "
+                    f"such as {known[:3]}. Encode it as it was in fit."
+                )
 
     def allows(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
         """Return which swaps change each column that they name, as the threat allows."""
@@ -179,19 +191,16 @@ class Swaps:
         return codes
 
     def _refuse_lookalikes(self, position: int, others: set[Any], index: int) -> None:
-        """Refuse a value that the model may convert to a listed category."""
-        if not others:
+        """Refuse a listed category in another type or case: its swaps would be missed."""
+        if not (others := others.difference(self._known.get(position, ()))):
             return
-        listed = {_as_number(v): v for v in self._codes[index]}
-        for value in others:
-            if (number := _as_number(value)) is None or number not in listed:
-                continue
-            if {type(value), type(listed[number])} not in ({str}, {int}):
-                raise ValueError(
-                    f"Column {self.columns.label(position)!r} holds {value!r}, which is "
-                    f"not quite its category {listed[number]!r}. Convert the column to "
-                    "the categories' type, such as float64."
-                )
+        listed = [*self._known.get(position, ()), *self.categories[index]]
+        for value, category in lookalikes(others, listed):
+            raise ValueError(
+                f"Column {self.columns.label(position)!r} holds {value!r}, which is not "
+                f"quite its category {category!r}. Spell the column as in fit, with the "
+                "same type, case and spaces."
+            )
 
     def apply(self, table: Table, swaps: np.ndarray) -> Table:
         """Return the table with one swap made in each row."""

@@ -219,6 +219,12 @@ def count_changes(steps: Sequence[Step]) -> int:
     return sum(type(m) is not FunctionTransformer or m.func is not None for m in models)
 
 
+def picks_rows(sampler: Step) -> bool:
+    """Whether it only drops or repeats rows, and records which."""
+    model = sampler.estimator
+    return hasattr(model, "sample_indices_") and not getattr(model, "shrinkage", None)
+
+
 def transform(steps: Sequence[Step], table: Table) -> Table:
     """Run the steps themselves, on a copy."""
 

@@ -83,7 +83,9 @@ class BackwardThreat(ResolvedThreat):
         is_stuck = ((moves != 0) & (self.shares > 0) & (origin == 0)).any(axis=1)
         lengths = np.linalg.norm(np.c_[moves / scale, is_stuck], ORDERS[self.norm], 1)
         is_near = ~is_stuck & (lengths <= self.radius * (1 + ROUNDING))
-        return is_near & self.forward.allows(changed, table)
+        # A rule on the changed row alone says what any real row is like, origins too.
+        is_real = self.forward.allows(changed, changed)
+        return is_near & is_real & self.forward.allows(changed, table)
 
     def _origins(self, X: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """Enclose the x with ``|X - x| <= reach * |x|``, within `low` and `high`."""

@@ -25,9 +25,8 @@ def derived_columns(threat: ResolvedThreat, table: Table) -> Iterator[tuple[int,
 
     Of two that each give the other, it is the later.
     """
-    changing = np.concatenate([threat.movable, *threat.groups])
     is_small = len(table) >= _MIN_ROWS and table.width <= _MAX_COLUMNS
-    if not (is_small and len(threat.movable) and len(changing) < table.width):
+    if not (is_small and len(threat.movable) and len(threat.unlisted)):
         return
     rows = np.linspace(0, len(table) - 1, min(len(table), _N_ROWS)).astype(int)
     sample = table.take(rows)
@@ -39,7 +38,7 @@ def derived_columns(threat: ResolvedThreat, table: Table) -> Iterator[tuple[int,
     frozen = [
         j
         for j in varied[::-1]
-        if j not in changing and _n_values(values[j]) >= _MIN_VALUES
+        if j in threat.unlisted and _n_values(values[j]) >= _MIN_VALUES
     ]
     moving = [j for j in varied if j in threat.movable]
     if not (frozen and moving):

@@ -59,6 +59,12 @@ def check_fields(threat: Any) -> None:
             f"valid must be a function (X, X_changed) -> mask, got {threat.valid!r}."
         )
     _check_relative(threat)
+    for name in ("relative", "feature_scale"):
+        if threat.eps is None and getattr(threat, name) is not None:
+            raise ValueError(
+                f"{name} sets a unit, and eps says how many units a column may move. "
+                f"Give eps too: with eps=1, each column moves by just its {name}."
+            )
     _check_missing(threat.missing)
     _check_transitions(threat)
     _check_named_bounds(threat)

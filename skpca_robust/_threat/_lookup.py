@@ -106,18 +106,30 @@ def find_bounds(
     return tuple(map(numbers, sides, (0, 1))), limits[:, movable]
 
 
-def find_missing(threat: Threat, columns: Columns) -> dict[int, list[Any]]:
-    """Return the markers of each column that has any."""
+def find_missing(threat: Threat, table: Table) -> dict[int, list[Any]]:
+    """Return the markers of each column that has any, as numbers and as text."""
 
     def markers(given: Any) -> list[Any]:
         # NaN and pandas' NA are gaps already, and neither equals itself.
-        return [v for v in as_list(given) if (v == v) is True or (v == v) is np.True_]
+        own = [v for v in as_list(given) if (v == v) is True or (v == v) is np.True_]
+        return list(dict.fromkeys(chain(*map(_spellings, own))))
 
     if not isinstance(given := threat.missing, Mapping):
-        return dict.fromkeys(
-            range(columns.count * bool(markers(given))), markers(given)
-        )
-    return {columns.position(key, "missing"): markers(v) for key, v in given.items()}
+        shared = markers(given)
+        return dict.fromkeys(range(table.width * bool(shared)), shared)
+    position = partial(table.columns.position, setting="missing")
+    return {position(key): markers(values) for key, values in given.items()}
+
+
+def _spellings(marker: Any) -> list[Any]:
+    """Return -9 for "-9" and the reverse: a file does not say which it holds."""
+    try:
+        number = float(marker)
+    except (TypeError, ValueError, OverflowError):
+        return [marker]
+    if not isinstance(marker, Real):
+        return [marker, number] if number == number else [marker]
+    return [marker, str(int(number) if number.is_integer() else number)]
 
 
 def find_holes(

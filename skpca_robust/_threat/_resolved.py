@@ -1,6 +1,5 @@
 """A threat, with its columns found in a table."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -20,7 +19,7 @@ from ._lookup import (
     find_shares,
     find_transitions,
 )
-from ._reach import ROUNDING, Reach
+from ._reach import Reach
 from ._threat import Threat
 
 
@@ -33,7 +32,8 @@ class ResolvedThreat(Reach):
 
     Each of `groups` is a categorical column, or a set of one-hot columns. No swap changes
     those of them that are `frozen`. `transitions` has the pairs (from, to) of some groups,
-    under their first position. `missing` has markers by position.
+    under their first position. `missing` has markers by position. The `unlisted` columns
+    are those that `mutable` leaves out.
     """
 
     columns: Columns
@@ -47,6 +47,8 @@ class ResolvedThreat(Reach):
     missing: dict[int, list[Any]]
     classes: list[Any] | None
     valid: Callable[[Any, Any], Any] | None
+    unlisted: np.ndarray
+    has_default_radius: bool
 
     @classmethod
     def of(cls, threat: Threat, table: Table) -> Self:
@@ -75,7 +77,7 @@ class ResolvedThreat(Reach):
         shares = find_shares(threat, columns, movable)
         groups_swapped = [g for g in groups if threat.max_swaps and scale[g].any()]
         bounds, limits = find_bounds(threat, table, movable, groups_swapped)
-        missing = find_missing(threat, columns)
+        missing = find_missing(threat, table)
         return cls(
             *columns.bounds(bounds, movable),
             np.where(shares > 0, 1, scale[movable]),
@@ -94,6 +96,8 @@ class ResolvedThreat(Reach):
             missing,
             None if threat.classes is None else as_list(threat.classes),
             threat.valid,
+            np.flatnonzero(~is_mutable),
+            threat.eps is None,
         )
 
     def label(self, index: int | np.integer) -> Any:
@@ -168,46 +172,23 @@ class ResolvedThreat(Reach):
                 )
         return np.array([label in (self.classes or known) for label in known])
 
-    def check_inside(self, X: np.ndarray, rows: np.ndarray) -> None:
-        """Refuse movable values that break the bounds; `rows` says where they are."""
-        least, most = np.fmin.reduce(X), np.fmax.reduce(X)
-        if np.isinf([least, most]).any():
-            row, index = np.argwhere(np.isinf(X))[0]
+    def check_finite(self, X: np.ndarray, rows: np.ndarray) -> None:
+        """Refuse infinite movable values; `rows` says where they are."""
+        for row, index in np.argwhere(np.isinf(X))[:1]:
             raise ValueError(
                 f"X contains infinity, first in row {rows[row]}, column "
-                f"{self.movable[index]}. Drop such rows, or replace it with NaN and "
+                f"{self.label(index)!r}. Drop such rows, or replace it with NaN and "
                 "impute that."
             )
+
+    def check_inside(self, X: np.ndarray, rows: np.ndarray) -> None:
+        """Refuse movable values that break the bounds, or are infinite."""
+        least, most = np.fmin.reduce(X), np.fmax.reduce(X)
+        if np.isinf([least, most]).any():
+            self.check_finite(X, rows)
         movable = self.columns.subset(self.movable)
         if breach := movable.breach(least, most, self.low, self.high):
             raise ValueError(
                 f"In X, {breach}. Set bounds that hold every row, or None. eps is in the "
                 "units of X: for a table, set feature_scale too. For pixels, use X / 255."
-            )
-
-    def warn_if_stuck(self, radius: float) -> None:
-        """Warn of mutable columns that a radius above 0 cannot move."""
-        reach = np.where(self.shares > 0, 1, radius * self.scale * (1 + ROUNDING))
-        stuck = [self.label(i) for i in np.flatnonzero(self.is_integer & (reach < 1))]
-        if radius and stuck:
-            warnings.warn(
-                f"Columns {stuck[:5]} move in whole steps, but eps * feature_scale is "
-                "under 1 there, so they cannot move. Raise eps or their feature_scale.",
-                UserWarning,
-                stacklevel=2,
-            )
-        elif self.frozen and self.max_swaps and (len(self.movable) or self.groups):
-            warnings.warn(
-                f"Columns {[self.columns.label(j) for j in self.frozen[:5]]} are "
-                "categorical, but their feature_scale of 0 freezes them, so no swap "
-                "changes them. To allow those swaps, give them any other scale.",
-                UserWarning,
-                stacklevel=2,
-            )
-        elif radius and not (len(self.movable) or self.groups):
-            warnings.warn(
-                "The threat lets no column change, so nothing is attacked. Check its "
-                "mutable, feature_scale and max_swaps.",
-                UserWarning,
-                stacklevel=2,
             )

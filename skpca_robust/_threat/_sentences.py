@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from .._utils._columns import LabelledValues, plain, split_bounds
+from .._utils._text import printable
 from ._fields import as_list, is_several
 
 _MAX_LISTED = 30
 # Any column that no field names; and a value that only a table could look up.
 _OTHERS, _UNKNOWN = object(), object()
+_STUCK = "cannot change, since a whole step is more than the threat allows"
 _SHARING = {
     "linf": "All these moves can be made at once.",
     "l1": "The moves share one budget: as shares of their limits, they add up to at "
@@ -63,8 +65,11 @@ def sentences(threat: Any, budgets: Sequence[tuple[str, float]]) -> str:
 def _moves(threat: Any, keys: list[Any], eps: float, has_named: bool) -> Iterator[str]:
     alike: dict[str, list[Any]] = {}
     for key in keys:
-        if text := _move(threat, key, eps):
-            alike.setdefault(text, []).append(key)
+        alike.setdefault(_move(threat, key, eps), []).append(key)
+    if len(stuck := alike.get(_STUCK, ())) > 1:
+        del alike[_STUCK]
+        listed = _joined([*map(_column, stuck)], "and")
+        yield f"{len(stuck)} columns {_STUCK}: {listed}."
     for text, same in alike.items():
         names = [_column(key) for key in same if key is not _OTHERS]
         if len(names) > _MAX_LISTED:
@@ -83,7 +88,10 @@ def _move(threat: Any, key: Any, eps: float) -> str:
     elif scale == 0:
         return "cannot change"
     else:
-        size = _number(eps * (1 if scale is None else scale))
+        reach = eps * (1 if scale is None else scale)
+        if key in _listed(threat.integer) and reach * (1 + 1e-12) < 1:
+            return _STUCK
+        size = _number(reach)
     way = {"up": "rise", "down": "fall", None: "rise or fall"}[
         _look_up(threat.direction, key)
     ]
@@ -135,7 +143,10 @@ def _rest(threat: Any) -> Iterator[str]:
         yield f"In every column, {markers} means missing."
     if threat.valid is not None:
         name = getattr(threat.valid, "__name__", type(threat.valid).__name__)
-        yield f"A change counts only if the rule {name} accepts it. Proofs hold without it."
+        yield (
+            f"A change counts only if the rule {printable(name)} accepts it. Proofs hold "
+            "without it."
+        )
     yield "Nothing else changes, and a missing value stays missing."
 
 
@@ -166,7 +177,7 @@ def _bound(value: Any) -> str:
 
 
 def _column(key: Any) -> str:
-    return _value(key) if isinstance(key, str) else f"column {key}"
+    return _value(key) if isinstance(key, str) else f"column {printable(key)}"
 
 
 def _number(value: Any) -> str:

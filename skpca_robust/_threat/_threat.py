@@ -16,6 +16,8 @@ Radii = float | Sequence[float]
 
 ORDERS = {"l1": 1.0, "l2": 2.0, "linf": np.inf}
 SHORTHAND = ("norm", "eps", "bounds", "feature_scale")
+# It suits values of about unit size, and no others.
+DEFAULT_RADIUS = 0.1
 
 
 @dataclass(eq=False, repr=False)
@@ -31,8 +33,9 @@ class Threat:
     norm : {"l1", "l2", "linf"} or tuple of those, default="linf"
         How the moves of the numeric columns add up. With several norms, the
         attacker may choose any one of them.
-    eps : float or tuple of float, default=0.1
-        The radius, one for each norm.
+    eps : float, tuple of float or None, default=None
+        The radius, one for each norm. None is 0.1, for values of about unit size. It
+        must be given beside `feature_scale` or `relative`, which it multiplies.
     bounds : (low, high), dict or None, default=(0, 1)
         The valid range of each numeric column that may change. Each side is a
         number, one number a column, a mapping from columns, or None to leave it
@@ -99,7 +102,7 @@ class Threat:
     """
 
     norm: Norms = "linf"
-    eps: Radii = 0.1
+    eps: Radii | None = None
     _: KW_ONLY
     bounds: Bounds | None = (0, 1)
     feature_scale: PerFeature | None = None
@@ -154,7 +157,10 @@ class Threat:
         return self
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Threat) and same(self.get_params(), other.get_params())
+        return isinstance(other, Threat) and same(self._meaning(), other._meaning())
+
+    def _meaning(self) -> dict[str, Any]:
+        return self.get_params() | {"eps": budgets(self.norm, self.eps)}
 
     def __repr__(self) -> str:
         changed = [
@@ -162,7 +168,8 @@ class Threat:
             for field in fields(self)[2:]
             if not same(getattr(self, field.name), field.default)
         ]
-        return f"Threat({', '.join([repr(self.norm), repr(self.eps), *changed])})"
+        radius = [] if self.eps is None else [repr(self.eps)]
+        return f"Threat({', '.join([repr(self.norm), *radius, *changed])})"
 
     def __str__(self) -> str:
         return sentences(self, budgets(self.norm, self.eps))
@@ -182,7 +189,8 @@ def threat_of(owner: Any) -> Threat:
     if isinstance(getattr(owner, "norm", None), Threat):
         raise TypeError("A Threat was given as norm. Pass it by name: threat=...")
     if owner.threat is None:
-        return Threat(**{name: getattr(owner, name) for name in SHORTHAND})
+        given = {name: getattr(owner, name) for name in changed_shorthand(owner)}
+        return Threat(**given)
     if not isinstance(owner.threat, Threat):
         raise TypeError(f"threat must be a Threat or None, got {owner.threat!r}.")
     for name in changed_shorthand(owner):
@@ -196,15 +204,21 @@ def threat_of(owner: Any) -> Threat:
 def changed_shorthand(owner: Any) -> list[str]:
     """Return the names of the shorthand arguments that differ from their defaults."""
     defaults = Threat().get_params()
-    return [
-        name
-        for name in SHORTHAND
-        if not same(getattr(owner, name, defaults[name]), defaults[name])
-    ]
+    given = {name: getattr(owner, name, defaults[name]) for name in SHORTHAND}
+    if given["norm"] is None:
+        del given["norm"]
+    return [name for name, value in given.items() if not same(value, defaults[name])]
 
 
-def budgets(norm: Norms, eps: Radii) -> tuple[tuple[str, float], ...]:
+def without_old_default(state: dict[str, Any]) -> dict[str, Any]:
+    """Migrate an owner of format 3 or earlier, which held 0.1 for an eps not given."""
+    is_unused = state.get("threat") is not None and same(state["eps"], DEFAULT_RADIUS)
+    return state | {"eps": None} if is_unused else state
+
+
+def budgets(norm: Norms, eps: Radii | None) -> tuple[tuple[str, float], ...]:
     """Pair each norm with its radius."""
+    eps = DEFAULT_RADIUS if eps is None else eps
     norms: list[Any] = list(norm) if isinstance(norm, list | tuple) else [norm]
     radii: list[Any] = list(eps) if np.ndim(eps) else [eps]  # type: ignore[arg-type]
     if not norms or not all(isinstance(n, str) and n in ORDERS for n in norms):

@@ -4,7 +4,6 @@ A setting that names a class would otherwise mean another one. An estimator is t
 nothing of this, so the labels are read from the call stack.
 """
 
-import sys
 from collections.abc import Collection, Iterator
 from itertools import dropwhile, takewhile
 from types import FrameType
@@ -14,6 +13,8 @@ import numpy as np
 from joblib import Parallel, effective_n_jobs
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import StackingClassifier, VotingClassifier
+
+from ._stack import frames, module_of
 
 
 def original_labels(classes: np.ndarray) -> np.ndarray:
@@ -49,13 +50,13 @@ def check_labels_reach_workers(named: Collection[Any], setting: str) -> None:
 
 def is_binary_problem() -> bool:
     """Whether a caller has merged or dropped classes, so that no code is one label."""
-    return any(map(_splits_classes, _frames()))
+    return any(map(_splits_classes, frames()))
 
 
-def _recoders(frames: Iterator[FrameType]) -> Iterator[tuple[str, np.ndarray]]:
+def _recoders(callers: Iterator[FrameType]) -> Iterator[tuple[str, np.ndarray]]:
     """Yield each caller that has recoded `y`, innermost first, and its sorted labels."""
     last = None
-    for frame in frames:
+    for frame in callers:
         name, encoder = frame.f_code.co_name, None
         if name == "cross_val_predict":
             encoder = frame.f_locals.get("le")
@@ -82,17 +83,12 @@ def _starts_workers(frame: FrameType) -> bool:
 
 
 def _splits_classes(frame: FrameType) -> bool:
-    module = frame.f_globals.get("__name__")
-    return (module, frame.f_code.co_name) == ("sklearn.multiclass", "_fit_binary")
+    return (module_of(frame), frame.f_code.co_name) == (
+        "sklearn.multiclass",
+        "_fit_binary",
+    )
 
 
 def _callers() -> Iterator[FrameType]:
     """Yield the frames whose classes are the ones at hand."""
-    return takewhile(lambda frame: not _splits_classes(frame), _frames())
-
-
-def _frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe().f_back
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
+    return takewhile(lambda frame: not _splits_classes(frame), frames())

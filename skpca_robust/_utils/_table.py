@@ -175,6 +175,17 @@ class Table:
         unsure = chosen[self.dtypes[chosen] == "O"].tolist()
         return [j for j in unsure if not _are_numbers(self.column(j), strict)]
 
+    def keys(self, text: list[int]) -> Iterator[int]:
+        """Yield a hash of each row, with those columns read as `text`."""
+        numeric = [j for j in range(self.width) if j not in text]
+        for _, block in self.blocks():
+            numbers = block.numbers(numeric)
+            # Give one spelling to every NaN, and to -0.0 and 0.0.
+            numbers = np.where(np.isnan(numbers), np.nan, numbers + 0.0)
+            words = [map(str, block.column(j)) for j in text]
+            rows = map(np.ndarray.tobytes, numbers)
+            yield from map(hash, zip(rows, *words, strict=True))
+
     def refuse_text(self, positions: Positions | None = None) -> None:
         """Refuse columns that a classifier takes for numbers in a way of its own."""
         for j in self.text(positions):

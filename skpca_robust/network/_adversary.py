@@ -2,28 +2,36 @@
 
 from copy import copy
 from dataclasses import replace
+from itertools import starmap
 from typing import Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
+from .._evasion._frank_wolfe import LineSearch
 from .._evasion._search import Search, cross_entropy, loss_gradient
+from .._geometry._ball import Ball
 from .._geometry._box import Box
 from .._geometry._device import flush_underflow, to_tensor
+from .._model._bends import Straight
 from .._model._decision import Margins
 from .._model._heads import ModuleHead
 from .._model._local import LocalModel
 from .._model._preprocessing import Preprocessing
 from .._model._ranking import Ranking
 from .._model._swaps import KEEP, MISSING
-from .._steps._affine import fold
-from .._steps._tree import Step, count_changes
+from .._steps._affine import chain, compose, fold
+from .._steps._entry import Factor
+from .._steps._tree import count_changes
 from .._threat._resolved import ResolvedThreat
 from .._threat._threat import Threat, budgets
 from .._utils._rows import dense
 from .._utils._table import Table
 from ._mlp import MLP
+from ._units import Units
+from ._upstream import Upstream
 
 _N_TRIED_SWAPS, _N_MEASURED_ROWS = 8, 1000
 
@@ -33,34 +41,38 @@ class Adversary:
 
     Each row's attack depends on that row, the network and the steps alone. `budgets`
     pairs each norm with its radius.
+    If it `is_lopsided`, a move may itself betray a row's class.
     """
 
     def __init__(
         self,
         threat: Threat,
-        steps: list[Step],
-        table: Table,
+        upstream: Upstream,
         classes: np.ndarray,
         device: torch.device,
         is_private: bool,
     ) -> None:
+        table, steps = upstream
         self.budgets = budgets(threat.norm, threat.eps)
         self.n_steps = count_changes(steps)
         resolved = ResolvedThreat.of(threat, table)
         radius = max(radius for _, radius in self.budgets)
         self.preprocessing = reading = Preprocessing(steps, resolved, table, radius)
-        reading.swaps.check_transitions(None if is_private else table)
-        if not is_private:
-            reading.warn_of_rows(table)
+        reading.check_threat(None if is_private else table)
         # The user's rule sees a whole batch, so it could tie the rows together.
         self._heeds_rule = resolved.has_rule and not is_private
         self._hold(table, device, reading.has_gaps)
+        self._row = table.take(np.arange(1))
+        self._units: list[Factor] = []
         self.factors = [flush_underflow(to_tensor(f, device)) for f in reading.factors]
+        self.is_lopsided = resolved.classes is not None or bool(
+            resolved.direction.any()
+        )
         self.attacks = None
         if resolved.classes is not None:
             self.attacks = to_tensor(resolved.attacking(classes), device, torch.bool)
         if self.codes is not None:
-            self.measure_swaps(table.take(np.arange(1)))
+            self.measure_swaps(self._row)
         # Settled once and from the bounds alone: no batch then reads from the device,
         # and no row's attack depends on another row.
         lowest = to_tensor(
@@ -105,18 +117,48 @@ class Adversary:
 
     def mean_slopes(self, norm: str, radius: float) -> Tensor:
         """Return how far a move of 1 takes the input of each factor, on average."""
+        ball, bends = self._some_rows(norm, radius)
+        slopes = getattr(bends, "gain", torch.ones_like(ball.low))
+        return slopes.abs().mean(dim=0).float()
+
+    def mean_moves(self) -> Factor:
+        """Return what each column's longest move adds to the features, on average.
+
+        It is None if all columns move alike, as pixels do.
+        """
+        threat = self.preprocessing.threat
+        is_alike = len(threat.movable) == threat.columns.count and not (
+            threat.varies or threat.is_integer.any() or np.ptp(threat.scale)
+        )
+        if is_alike or not len(threat.movable):
+            return None
+        ends = [
+            torch.maximum(*(bends.change(u).abs() for u in (ball.low, ball.high)))
+            for ball, bends in starmap(self._some_rows, self.budgets)
+        ]
+        reach = torch.stack(ends).mean(dim=1).amax(dim=0).numpy(force=True)
+        moves = sparse.diags_array(reach.astype(np.float64), format="csr")
+        return chain(moves, self.preprocessing.factors)
+
+    def express_in(self, units: Units) -> None:
+        """Attack a network that takes its features in these units."""
+        self._units, device = [units.matrix], self.raw.device
+        factors = compose(self.preprocessing.factors, self._units)
+        self.factors = [flush_underflow(to_tensor(f, device)) for f in factors]
+        if self.codes is not None:
+            self.measure_swaps(self._row)
+
+    def _some_rows(self, norm: str, radius: float) -> tuple[Ball, Straight]:
         count = min(len(self.raw), _N_MEASURED_ROWS)
         positions = np.linspace(0, len(self.raw) - 1, count).astype(int)
         rows = torch.from_numpy(positions).to(self.raw.device)
         ball = self.box[rows].ball(raw := self.raw[rows], norm, radius)
-        bends = self.preprocessing.bends(self.threat[positions], raw, ball)
-        slopes = getattr(bends, "gain", torch.ones_like(raw))
-        return slopes.abs().mean(dim=0).float()
+        return ball, self.preprocessing.bends(self.threat[positions], raw, ball)
 
     def measure_swaps(self, row: Table) -> None:
         """Find the effect of each category on this row, for all rows to share."""
         swaps, device = self.preprocessing.swaps, self.raw.device
-        self.ranking = Ranking(swaps, row, device, torch.float32)
+        self.ranking = Ranking(swaps, row, device, torch.float32, self._units)
 
     @property
     def is_dense(self) -> bool:
@@ -134,7 +176,7 @@ class Adversary:
         search: Search,
         share: float = 1.0,
     ) -> list[Tensor]:
-        """Return the features of the perturbed rows, once for each norm.
+        """Return the features of the perturbed rows, once or more for each norm.
 
         `rows` are the batch's positions in the training set, and `share` is the part
         of each radius that may be used. Nothing is read back from the device, unless
@@ -173,17 +215,17 @@ class Adversary:
             slopes = LocalModel(
                 model.origin, model.factors, model.head, bends.linearised()
             )
-            u = ball.round(search(slopes, ball, labels))
             moved = LocalModel(features, self.factors, model.head, bends).features
-            if self.table is None:
-                perturbed.append(moved(u))
-            else:
-                moves = [u, ball.round(u / 2), 0 * u]
-                tries = [(move, moved(move)) for move in moves]
+            for each in [search, LineSearch()] if self.is_lopsided else [search]:
+                u = ball.round(each(slopes, ball, labels))
+                if self.table is None:
+                    perturbed.append(moved(u))
+                    continue
+                tries = [(move, moved(move)) for move in (u, ball.round(u / 2), 0 * u)]
                 perturbed.append(
                     self._within_rule(rows, swaps, features - clean, tries)
                 )
-        return perturbed
+        return perturbed + [clean] * self.is_lopsided
 
     def _within_rule(
         self,

@@ -8,8 +8,9 @@ import numpy as np
 
 from .._steps._tree import Step, transform
 from .._utils._frames import renumbered
-from .._utils._rows import check_rows, dense
+from .._utils._rows import check_rows
 from .._utils._table import Table
+from ._units import Units
 
 Augment = Callable[[Any, np.random.Generator], Any]
 
@@ -21,6 +22,7 @@ class Augmentation:
     augment: Augment
     table: Table
     steps: list[Step]
+    units: Units
 
     def __call__(
         self, rows: np.ndarray, rng: np.random.Generator
@@ -48,4 +50,4 @@ class Augmentation:
             raise ValueError(
                 f"augment gave rows that the pipeline cannot take: {error}"
             ) from error
-        return table, dense(features, np.float32)
+        return table, self.units(features)

@@ -1,9 +1,8 @@
 """What the network classifiers share: prediction, weights and the adversary."""
 
-import warnings
 from collections.abc import Sequence
 from copy import copy
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,23 +17,19 @@ from .._steps._classifiers import FittedNetwork
 from .._threat._fields import as_list
 from .._threat._threat import Threat, threat_of
 from .._utils._columns import PlainSettings
-from .._utils._frames import is_frame
 from .._utils._recoding import check_labels_reach_workers, is_binary_problem
-from .._utils._rows import Rows, check_rows, row_blocks
-from .._utils._table import Table
+from .._utils._rows import check_rows, row_blocks
 from ._adversary import Adversary
+from ._callers import feeding_pipeline
 from ._mlp import MLP
 from ._upstream import Upstream
-from ._wrappers import check_callers
 
 
 class BaseNetworkClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
     """A classifier that trains a torch network, and keeps its weights as arrays.
 
-    A subclass's `fit` takes `upstream`, and ends in `_keep` and `record_columns`.
+    A subclass's `fit` ends in `_keep` and `record_columns`.
     """
-
-    __metadata_request__fit: ClassVar = {"upstream": True}
 
     hidden_layer_sizes: int | Sequence[int]
     threat: Threat | None
@@ -136,7 +131,17 @@ class BaseNetworkClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
         # The last moment at which the user's labels are in sight.
         for setting, named in self._named_labels().items():
             check_labels_reach_workers(named, setting)
-        return super().__sklearn_clone__()
+        twin = super().__sklearn_clone__()
+        vars(twin).update(self._feeder())
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | self._feeder()
+
+    def _feeder(self) -> dict[str, Any]:
+        """Mark a copy that must find this pipeline in `fit`, or else refuse."""
+        token = feeding_pipeline(self) if self._needs_raw_rows else None
+        return {"_fed_by": token} if token else {}
 
     def _named_labels(self) -> dict[str, list[Any]]:
         """Return the labels that each setting names."""
@@ -144,7 +149,7 @@ class BaseNetworkClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
 
     @property
     def _is_adversarial(self) -> bool:
-        return self.threat is not None or bool(getattr(self, "adversarial", False))
+        return self.threat is not None
 
     @property
     def _needs_raw_rows(self) -> bool:
@@ -156,47 +161,25 @@ class BaseNetworkClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
 
     def _adversary(
         self,
-        X: Any,
-        rows: Rows,
-        upstream: Upstream | None,
+        upstream: Upstream,
         classes: np.ndarray,
         device: torch.device,
     ) -> Adversary:
-        """Return the attacker, from what `fit` got: `X`, also as checked `rows`."""
-        check_callers(
-            self if upstream is None else upstream.pipeline, self.threat is None
-        )
         if self._threat().classes is not None and is_binary_problem():
-            warnings.warn(
+            raise ValueError(
                 "A wrapper such as OneVsRestClassifier recodes the labels in each of its "
-                "two-class problems, so the threat's classes names those codes, and not "
-                "the labels in y. Drop the wrapper: this classifier takes many classes.",
-                UserWarning,
-                stacklevel=2,
+                "two-class problems, so the threat's classes cannot name them. Drop the "
+                "wrapper: this classifier takes many classes."
             )
         is_private = isinstance(self, PrivateStep)
-        if upstream is not None:
-            table, steps = upstream.resolve(rows)
-            return Adversary(self._threat(), steps, table, classes, device, is_private)
-        try:
-            table = Table(X if is_frame(X) else rows)
-            return Adversary(self._threat(), [], table, classes, device, is_private)
-        except ValueError as error:
-            raise ValueError(
-                f"{error} If steps precede this classifier in a scikit-learn Pipeline, "
-                "the fix is instead `from skpca_robust import Pipeline` (or "
-                "make_pipeline), so that training attacks the raw input."
-            ) from None
+        return Adversary(self._threat(), upstream, classes, device, is_private)
 
-    def _keep(
-        self, network: nn.Module, classes: np.ndarray, adversary: Adversary | None
-    ) -> None:
-        """Store a trained `MLP` or `Logits` on the CPU, and what it was trained for."""
+    def _keep(self, network: nn.Module, classes: np.ndarray) -> None:
+        """Store a trained `MLP` or `Logits` on the CPU."""
         for stale in ("module_", "coefs_", "intercepts_"):
             self.__dict__.pop(stale, None)
         self.classes_ = classes
         self.bottleneck_ = None
-        self._trained_through = None if adversary is None else adversary.n_steps
         if not isinstance(network, MLP):
             self.module_: Any = network.cpu().module
             return

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,38 +14,38 @@ from .._evasion._frank_wolfe import FrankWolfe
 from .._evasion._pgd import PGD
 from .._evasion._search import cross_entropy, divergence
 from .._geometry._device import check_device, seeded_globally, to_tensor
-from .._threat._threat import Norms, Radii, Threat
+from .._threat._threat import Norms, Radii, Threat, without_old_default
 from .._utils._columns import Bounds, PerFeature
-from .._utils._frames import is_frame
 from .._utils._labels import check_labels
 from .._utils._params import RandomState, draw_seed
-from .._utils._rows import Rows, check_rows, dense, record_columns
-from .._utils._table import Table
+from .._utils._rows import Rows, check_rows, record_columns
 from .._utils._weights import check_sample_weight
 from ._adversary import Adversary
 from ._augment import Augment, Augmentation
 from ._base import BaseNetworkClassifier
 from ._callbacks import with_callback_params
 from ._checkpoint import load_checkpoint, save_checkpoint
+from ._defaults import epoch_limits, prior_strength
 from ._mlp import MLP
 from ._objective import TrainingObjective
 from ._proof_penalty import ProofPenalty
-from ._settings import check_settings, step_sizes
+from ._settings import attack_settings, check_settings, step_sizes
 from ._split import ClassWeight, class_weight_of_rows, merge_equal_rows, split_rows
 from ._training import Trainer, make_net
+from ._units import Units
 from ._updates import UpdateRule
 from ._upstream import Upstream
 from ._user_module import UserModule, prepare
-from ._warm_steps import steps_before, warn_of_changed_steps
-from ._wrappers import check_callers
+from ._warm_steps import check_same_steps, goes_on, steps_before
 
 
 class RobustMLPClassifier(BaseNetworkClassifier):
     """A ReLU network trained by gradient descent, optionally against attacks.
 
-    With ``adversarial=True`` and steps before it, put it in a
-    :class:`skpca_robust.Pipeline`: `eps`, `bounds` and `feature_scale` then refer
-    to the pipeline's input.
+    In a pipeline, ours or scikit-learn's, it attacks the raw rows through the steps
+    before it: `eps`, `bounds` and `feature_scale` refer to the pipeline's input. If its
+    own columns are far from unit size, it standardises them for training, and folds that
+    into its first layer.
 
     Parameters
     ----------
@@ -57,11 +57,12 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         A network to train in place of the MLP, or a function of no arguments that
         builds one. It takes flat float32 rows and returns a logit or probability
         for each class. An instance is copied, and starts from its own weights.
-    adversarial : bool, default=False
-        Whether to replace each batch with its attack. A `threat` turns this on.
-    norm : {"l1", "l2", "linf"} or tuple of those, default="linf"
+    adversarial : bool or None, default=None
+        Whether to replace each batch with its attack. None does so if a `threat` or any
+        setting of the attack is given. False ignores those settings, and takes no threat.
+    norm : {"l1", "l2", "linf"}, tuple of those or None, default=None
         Shorthand for ``Threat(norm=...)``. With several, each row gets the worst.
-    eps : float or tuple of float, default=0.1
+    eps : float, tuple of float or None, default=None
         Shorthand for ``Threat(eps=...)``: the radius at the pipeline's input.
     bounds : (low, high), dict or None, default=(0, 1)
         Shorthand for ``Threat(bounds=...)``.
@@ -69,9 +70,9 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         Shorthand for ``Threat(feature_scale=...)``.
     threat : Threat or None, default=None
         The attacker to train against, in place of the four arguments above.
-    attack : {"pgd", "fast"}, default="pgd"
-        The attack to train on. "fast" takes two Frank-Wolfe steps from the clean
-        row. PGD picks the best epoch either way.
+    attack : {"pgd", "fast"} or None, default=None
+        The attack to train on; None is "pgd". "fast" takes two Frank-Wolfe steps from
+        the clean row. PGD picks the best epoch either way.
     attack_steps : int, default=10
         The number of PGD steps, from a random start.
     attack_step_size : float, tuple of float or None, default=None
@@ -93,9 +94,11 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         ``augment(rows, rng) -> rows`` changes each training batch before its attack. It
         gets a copy of the pipeline's raw rows and a NumPy ``Generator``, and keeps
         their shape, order and container.
-    alpha : float, default=0.0
+    alpha : float or "auto", default="auto"
         The strength of the L2 penalty on weights but not biases, on the scale of
-        :class:`~sklearn.neural_network.MLPClassifier`.
+        :class:`~sklearn.neural_network.MLPClassifier`. "auto" is a fixed prior, which
+        holds a small table back and fades as the rows grow. It is 0 with a `module` or
+        a `weight_decay`.
     weight_decay : float, default=0.0
         Each step shrinks the weights, but not the biases, by this times the learning
         rate, as in AdamW.
@@ -108,21 +111,25 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         `max_epochs`. Set ``patience=None`` with it, so that it gets there.
     batch_size : int, default=200
         The number of rows in a batch.
-    max_epochs : int, default=100
-        The most passes over the training rows, in each call of `fit`.
+    max_epochs : int or "auto", default="auto"
+        The most passes over the training rows, in each call of `fit`. "auto" is 100, or
+        as many as make 1,000 batches if that is more.
     validation_size : float, int or None, default=0.1
-        The fraction (rounded down) or count of rows held out to pick the best
-        epoch: by accuracy, or by robust accuracy when adversarial, with ties going
-        to the lower loss. With None, or a fraction that comes to under 10 rows, all
-        rows train and the last epoch is kept.
-    patience : int or None, default=10
-        Stop this many epochs after the best one. None runs every epoch.
+        The fraction (rounded down) or count of rows held out to pick the best epoch. No
+        epoch within the first 100 batches is picked, unless it is the last. With None,
+        or a fraction that comes to under 10 rows, all rows train and the last is kept.
+    monitor : {"loss", "accuracy"}, default="loss"
+        What picks the epoch: under attack, if training is adversarial. Ties in accuracy
+        go to the lower loss.
+    patience : int, "auto" or None, default="auto"
+        Stop this many epochs after the best one. "auto" is 10, or as many as make 200
+        batches if that is more. None runs every epoch.
     class_weight : dict, "balanced" or None, default=None
         Weights of the classes, in the loss and in the validation scores.
     warm_start : bool, default=False
         Whether `fit` goes on from the last one, and extends `history_`. It then also
-        stores Adam's state, which makes a saved model four times as large. It warns
-        if a pipeline has refitted the steps before it, with another result.
+        stores Adam's state, which makes a saved model four times as large. It is
+        refused if a pipeline has refitted the steps before it, with another result.
     callbacks : list of skorch.callbacks.Callback, default=None
         Each `fit` runs copies of these. They may monitor any entry of `history_`.
         ``set_params(callbacks__name__setting=...)`` reaches one, as in skorch.
@@ -159,7 +166,7 @@ class RobustMLPClassifier(BaseNetworkClassifier):
 
     See Also
     --------
-    Pipeline : Lets training attack the raw rows, through the earlier steps.
+    Threat : The attacker to train against.
     RobustnessScorer : Measures accuracy under a strong attack.
     sklearn.neural_network.MLPClassifier : The same network, without attacks.
 
@@ -191,13 +198,13 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         *,
         bottleneck: int | None = None,
         module: UserModule | None = None,
-        adversarial: bool = False,
-        norm: Norms = "linf",
-        eps: Radii = 0.1,
+        adversarial: bool | None = None,
+        norm: Norms | None = None,
+        eps: Radii | None = None,
         bounds: Bounds | None = (0, 1),
         feature_scale: PerFeature | None = None,
         threat: Threat | None = None,
-        attack: str = "pgd",
+        attack: str | None = None,
         attack_steps: int = 10,
         attack_step_size: Radii | None = None,
         loss: str = "cross_entropy",
@@ -205,15 +212,16 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         warmup_epochs: int = 0,
         proof_penalty: float = 0.0,
         augment: Augment | None = None,
-        alpha: float = 0.0,
+        alpha: float | str = "auto",
         weight_decay: float = 0.0,
         solver: str = "adam",
         learning_rate: float = 1e-3,
         schedule: str = "constant",
         batch_size: int = 200,
-        max_epochs: int = 100,
+        max_epochs: int | str = "auto",
         validation_size: float | None = 0.1,
-        patience: int | None = 10,
+        monitor: str = "loss",
+        patience: int | str | None = "auto",
         class_weight: ClassWeight = None,
         warm_start: bool = False,
         callbacks: Sequence[Callback | tuple[str, Callback]] | None = None,
@@ -246,6 +254,7 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         self.batch_size = batch_size
         self.max_epochs = max_epochs
         self.validation_size = validation_size
+        self.monitor = monitor
         self.patience = patience
         self.class_weight = class_weight
         self.warm_start = warm_start
@@ -255,8 +264,18 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         self.verbose = verbose
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A saved model may lack parameters, which then take their defaults.
-        super().__setstate__(vars(RobustMLPClassifier()) | state)
+        if "monitor" not in state:
+            # Formats 1 to 3 may lack parameters, and had these in place of today's.
+            earlier = {"alpha": 0.0, "monitor": "accuracy"}
+            state = without_old_default(vars(RobustMLPClassifier()) | earlier | state)
+            state["adversarial"] |= state["threat"] is not None
+        super().__setstate__(state)
+
+    @property
+    def _is_adversarial(self) -> bool:
+        if self.adversarial is None:
+            return bool(attack_settings(self))
+        return bool(self.adversarial)
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, also ``threat__eps``, ``callbacks__es__patience`` and the like.
@@ -283,14 +302,7 @@ class RobustMLPClassifier(BaseNetworkClassifier):
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        upstream: Upstream | None = None,
-    ) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train the network.
 
         Parameters
@@ -302,8 +314,6 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         sample_weight : array-like of shape (n_samples,), default=None
             How much each row counts, in the loss and in the validation scores. Rows
             of weight 0 are left out.
-        upstream : object, default=None
-            The raw rows and the earlier steps, which :class:`Pipeline` supplies.
 
         Returns
         -------
@@ -312,7 +322,7 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         """
         check_settings(self)
         device = check_device(self.device)
-        is_warm = self.warm_start and hasattr(self, "classes_")
+        is_warm = goes_on(self)
         rows = check_rows(X, self if is_warm else None)
         y = check_labels(y, rows)
         sample_weight = check_sample_weight(sample_weight, len(y))
@@ -321,16 +331,13 @@ class RobustMLPClassifier(BaseNetworkClassifier):
             raise ValueError(
                 f"y has one class, {classes.tolist()[0]!r}. Give rows of two or more."
             )
-        features = to_tensor(dense(rows, np.float32), device)
-        adversary = None
-        if self._is_adversarial:
-            adversary = self._adversary(X, rows, upstream, classes, device)
-        augmentation = self._augmentation(X, rows, upstream)
         before = getattr(self, "_progress", {}) if is_warm else {}
+        check_same_steps(before.get("steps", {}), steps := steps_before(self))
+        units, adversary, augmentation = self._inputs(X, rows, sample_weight, classes)
+        features = to_tensor(units(rows), device)
         seed = before["seed"] if before else draw_seed(self.random_state)
-        steps = steps_before(self)
-        warn_of_changed_steps(before.get("steps", {}), steps)
         train, valid = split_rows(labels, sample_weight, self.validation_size, seed)
+        prior = prior_strength(self, sample_weight[train], len(classes), units.spread)
         # A module may count rows, and behind steps equal rows may be attacked unequally.
         can_merge = self.module is None and not (adversary and adversary.n_steps)
         if can_merge and not augmentation and len(train) <= self.batch_size:
@@ -342,16 +349,18 @@ class RobustMLPClassifier(BaseNetworkClassifier):
             features,
             to_tensor(labels, device, torch.int64),
             *self._row_weights(y, sample_weight, train, device),
+            prior,
             adversary,
             augmentation,
             generator,
         )
 
+        max_epochs, patience = epoch_limits(self, len(train))
         # Dropout, and a function that builds a module, draw from torch's own generator.
         globally = seeded_globally(seed + len(past), device)
         with nullcontext() if self.module is None else globally:
             network = (
-                self._warm_network(classes)
+                self._warm_network(classes, units)
                 if is_warm
                 else self._network(features, len(classes), generator)
             )
@@ -361,19 +370,21 @@ class RobustMLPClassifier(BaseNetworkClassifier):
                 self.callbacks,
                 lr=float(self.learning_rate),
                 batch_size=int(self.batch_size),
-                max_epochs=self.max_epochs,
+                max_epochs=max_epochs,
                 device=device,
                 verbose=self.verbose,
             )
             rule = UpdateRule(self.solver, self.schedule, float(self.weight_decay))
-            trainer = Trainer(net, objective, (train, valid), generator, rule, seed)
+            trainer = Trainer(
+                net, objective, (train, valid), generator, rule, seed, self.monitor
+            )
             if is_warm:
                 trainer.follow(past, self.best_epoch_)
             if "checkpoint" in before:
-                load_checkpoint(before["checkpoint"], net, generator)
+                load_checkpoint(before["checkpoint"], net, generator, units)
             attacked = before.get("attacked_epochs", 0)
             warmup = 0 if adversary is None else self.warmup_epochs
-            trainer.run(self.patience, warmup, attacked)
+            trainer.run(patience, warmup, attacked)
             if adversary is not None:
                 attacked += len(trainer.history) - len(past)
             progress: dict[str, Any] = {
@@ -382,24 +393,35 @@ class RobustMLPClassifier(BaseNetworkClassifier):
                 "steps": steps,
             }
             if self.warm_start:
-                progress["checkpoint"] = save_checkpoint(net, generator)
+                progress["checkpoint"] = save_checkpoint(net, generator, units)
             trainer.finish()
-        self._keep(network, classes, adversary)
+        self._keep(network, classes)
+        if self.module is None:
+            first = units.folded(self.coefs_[0], self.intercepts_[0])
+            self.coefs_[0], self.intercepts_[0] = first
         self.history_: list[dict[str, Any]] = trainer.history
         self.best_epoch_: int = trainer.best_epoch
         self._progress = progress
         record_columns(self, X, rows)
         return self
 
-    def _augmentation(
-        self, X: Any, rows: Rows, upstream: Upstream | None
-    ) -> Augmentation | None:
+    def _inputs(
+        self, X: Any, rows: Rows, sample_weight: np.ndarray, classes: np.ndarray
+    ) -> tuple[Units, Adversary | None, Augmentation | None]:
+        """Return how rows reach the network: as they are, attacked, and augmented."""
+        units = Units.of(rows, sample_weight, may_change=self.module is None)
+        if not self._needs_raw_rows:
+            return units, None, None
+        upstream, adversary = Upstream.of(self, X, rows), None
+        if self._is_adversarial:
+            adversary = self._adversary(upstream, classes, check_device(self.device))
+            if self.module is None and (moves := adversary.mean_moves()) is not None:
+                units = units.against(moves)
+            if not units.is_identity:
+                adversary.express_in(units)
         if self.augment is None:
-            return None
-        check_callers(self if upstream is None else upstream.pipeline, False)
-        if upstream is None:
-            return Augmentation(self.augment, Table(X if is_frame(X) else rows), [])
-        return Augmentation(self.augment, *upstream.resolve(rows))
+            return units, adversary, None
+        return units, adversary, Augmentation(self.augment, *upstream, units)
 
     def _row_weights(
         self,
@@ -409,11 +431,13 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         device: torch.device,
     ) -> tuple[torch.Tensor | None, float]:
         """Return the weights of the rows and of the penalty, per mean sample weight."""
-        unit = sample_weight[train_rows].mean()
+        largest = sample_weight.max()  # Their sum may overflow.
+        unit = (sample_weight[train_rows] / largest).mean() * largest
         weights = sample_weight / unit
         weights *= class_weight_of_rows(self.class_weight, y, weights)
         is_even = (weights == 1).all()
-        return None if is_even else to_tensor(weights, device), self.alpha / float(unit)
+        decay = 0.0 if isinstance(self.alpha, str) else self.alpha / float(unit)
+        return None if is_even else to_tensor(weights, device), decay
 
     def _objective(
         self,
@@ -421,6 +445,7 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         labels: torch.Tensor,
         weights: torch.Tensor | None,
         decay: float,
+        prior: float,
         adversary: Adversary | None,
         augmentation: Augmentation | None,
         generator: torch.Generator,
@@ -445,6 +470,7 @@ class RobustMLPClassifier(BaseNetworkClassifier):
             pgd,
             self.trades_weight if is_trades else None,
             decay,
+            prior,
             augmentation,
             penalty,
         )
@@ -461,7 +487,7 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         bottleneck = [] if self.bottleneck is None else [self.bottleneck]
         return [n_features, *bottleneck, *self._hidden_sizes(), n_classes]
 
-    def _warm_network(self, classes: np.ndarray) -> torch.nn.Module:
+    def _warm_network(self, classes: np.ndarray, units: Units) -> torch.nn.Module:
         """Return a copy of the fitted network, if the settings still describe it."""
         if not np.array_equal(classes, self.classes_):
             raise ValueError(
@@ -472,12 +498,17 @@ class RobustMLPClassifier(BaseNetworkClassifier):
             is_same = self.module is not None
         else:
             sizes = self._layer_sizes(self.n_features_in_, len(classes))[1:]
-            fitted = (None, self.bottleneck_, [len(bias) for bias in self.intercepts_])
-            is_same = (self.module, self.bottleneck, sizes) == fitted
+            shape = (None, self.bottleneck_, [len(bias) for bias in self.intercepts_])
+            is_same = (self.module, self.bottleneck, sizes) == shape
         if not is_same:
             raise ValueError(
                 "warm_start needs the hidden_layer_sizes, bottleneck and module of the "
                 "last fit. Set warm_start=False to start afresh."
             )
-        network = self._fitted_network(torch.float32)
+        fitted = copy(self)
+        if self.module is None:
+            weight, bias = units.unfolded(self.coefs_[0], self.intercepts_[0])
+            fitted.coefs_ = [weight, *self.coefs_[1:]]
+            fitted.intercepts_ = [bias, *self.intercepts_[1:]]
+        network = fitted._fitted_network(torch.float32)
         return network if isinstance(network, MLP) else deepcopy(network)

@@ -24,7 +24,7 @@ class TrainingObjective:
 
     `search` attacks the training rows, and `validation_search` the held-out ones.
     With a `trades_weight`, the loss is TRADES. `decay` weighs half the squared norm
-    of the weights against the sum of a batch's losses.
+    of the weights against the sum of a batch's losses, and `prior` against their mean.
     """
 
     features: Tensor
@@ -35,6 +35,7 @@ class TrainingObjective:
     validation_search: PGD
     trades_weight: float | None
     decay: float
+    prior: float = 0.0
     augmentation: Augmentation | None = None
     penalty: ProofPenalty | None = None
 
@@ -95,10 +96,10 @@ class TrainingObjective:
             else:
                 logits = network.train()(worst)
                 loss = _backpropagate(cross_entropy_to(labels)(logits), weights)
-        if self.decay:
+        if strength := self.prior + self.decay / len(rows):
             for weight in network.parameters():
                 if weight.ndim > 1 and weight.grad is not None:
-                    weight.grad.add_(weight.detach(), alpha=self.decay / len(rows))
+                    weight.grad.add_(weight.detach(), alpha=strength)
         return loss, logits.detach()
 
     def for_validation(self) -> "TrainingObjective":

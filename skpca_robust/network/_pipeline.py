@@ -1,21 +1,22 @@
-"""A Pipeline whose classifier can train against attacks on the raw input."""
+"""A Pipeline that keeps safe what its classifier needs."""
 
+from copy import deepcopy
 from typing import Any, Self
 
-from sklearn import get_config, pipeline
+from sklearn import pipeline
 
 from .._steps._tree import parse
 from .._utils._table import Table
-from ._upstream import Upstream
-from ._wrappers import check_not_wrapped, needs_raw_rows
+from ._callers import needs_raw_rows
+from ._warm_steps import goes_on
 
 
 class Pipeline(pipeline.Pipeline):
-    """A scikit-learn Pipeline that shows the raw rows to an adversarial classifier.
+    """A scikit-learn Pipeline that keeps safe what its classifier needs.
 
-    The last step of a stock Pipeline sees transformed rows alone, so adversarial
-    training there would defend the wrong space. This subclass changes `fit` and
-    nothing else.
+    It trains the same model as scikit-learn's own, and differs in two ways. It copies
+    the rows if a step with ``copy=False`` would overwrite those that are to be attacked.
+    And if a warm start is refused, it puts the earlier steps back as they were.
 
     Parameters
     ----------
@@ -32,7 +33,7 @@ class Pipeline(pipeline.Pipeline):
     See Also
     --------
     make_pipeline : Names the steps itself.
-    RobustMLPClassifier : The classifier that needs the raw rows.
+    RobustMLPClassifier : The classifier that attacks the raw rows.
 
     Examples
     --------
@@ -46,6 +47,8 @@ class Pipeline(pipeline.Pipeline):
     >>> pipe.score(X / 16, y) > 0.85
     True
     """
+
+    steps: list[tuple[str, Any]]
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Fit each step in turn.
@@ -64,21 +67,16 @@ class Pipeline(pipeline.Pipeline):
         self
             The fitted pipeline.
         """
-        path, last = [], self
-        while isinstance(last, pipeline.Pipeline) and last.steps:
-            name, last = last.steps[-1]
-            path.append(name)
-        check_not_wrapped(self)
-        if needs_raw_rows(last):
-            prefix = [] if get_config()["enable_metadata_routing"] else path
-            # An enclosing pipeline sees rawer rows, so its word stands.
-            params.setdefault("__".join([*prefix, "upstream"]), Upstream(X, self))
-            if any(
-                getattr(s.estimator, "copy", True) is False for s in parse(self).walk()
-            ):
-                # Such a step would overwrite the raw rows that are to be attacked.
-                X = Table.of(X).copy()
-        return super().fit(X, y, **params)
+        parts = [step.estimator for step in parse(self).walk()]
+        works_in_place = any(getattr(part, "copy", True) is False for part in parts)
+        needs_copy = works_in_place and any(map(needs_raw_rows, parts))
+        warm = {id(part): part for part in parts if goes_on(part)}
+        earlier = deepcopy(self.steps, warm) if warm else None
+        try:
+            return super().fit(Table.of(X).copy() if needs_copy else X, y, **params)
+        except ValueError:
+            self.steps = earlier or self.steps
+            raise
 
 
 def make_pipeline(

@@ -71,8 +71,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         Weights of the classes; only their ratios count. "balanced" spends one step in 25
         on counting the classes. A dict must come from public knowledge.
     threat : Threat or None, default=None
-        The attacker to train against, at no cost in privacy. With steps before the
-        classifier, use a :class:`skpca_robust.Pipeline`.
+        The attacker to train against, at the pipeline's input and at no cost in privacy.
     attack_steps : int, default=2
         The number of Frank-Wolfe steps in each row's attack.
     sampling_rate : float, default=0.05
@@ -164,7 +163,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         self.verbose = verbose
 
     @torch.inference_mode(False)
-    def fit(self, X: Any, y: Any, *, upstream: Upstream | None = None) -> Self:
+    def fit(self, X: Any, y: Any) -> Self:
         """Spend the budget, and train the network.
 
         Parameters
@@ -173,8 +172,6 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
             The training rows.
         y : array-like of shape (n_samples,)
             Their labels.
-        upstream : object, default=None
-            The raw rows and the earlier steps, which :class:`Pipeline` supplies.
 
         Returns
         -------
@@ -207,12 +204,12 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         if not self._hidden_sizes():
             # There is no symmetry to break, and noisy steps are slow to undo a draw.
             network.layers[0][0].data.zero_()
-        adversary = attack = None
+        attack = None
         if self._is_adversarial:
-            adversary = self._adversary(X, rows, upstream, classes, _CPU)
-            raw = X if upstream is None else upstream.X
+            upstream = Upstream.of(self, X, rows)
+            adversary = self._adversary(upstream, classes, _CPU)
             attack = private_attack(
-                adversary, network, raw, features, self.attack_steps
+                adversary, network, upstream.table, features, self.attack_steps
             )
         weights, n_steps = self._class_weights(classes, labels, sums)
         examples = features, to_tensor(labels, _CPU, torch.int64)
@@ -226,7 +223,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         )
         calibrate_probabilities(network, *examples, weights, sums)
         warn_of(large.warnings())
-        self._keep(network, classes, adversary)
+        self._keep(network, classes)
         self.noise_multiplier_ = run.noise_multiplier
         self._spent = Spend(
             epsilon,

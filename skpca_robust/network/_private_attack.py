@@ -1,7 +1,5 @@
 """Adversarial training in which no row's attack depends on another row."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -14,14 +12,14 @@ from ._private_training import BatchAttack
 
 
 def private_attack(
-    adversary: Adversary, network: MLP, raw: Any, features: Tensor, steps: int
+    adversary: Adversary, network: MLP, raw: Table, features: Tensor, steps: int
 ) -> BatchAttack:
     """Return the attack on a batch. `raw` is the table that gave `features`."""
     _refuse_probed_steps(adversary)
     if adversary.codes is not None:
         # One huge row would round away the effects that all rows share.
         sizes = torch.linalg.vector_norm(features, torch.inf, dim=1)
-        adversary.measure_swaps(Table.of(raw).take(sizes.argmin()[None].numpy()))
+        adversary.measure_swaps(raw.take(sizes.argmin()[None].numpy()))
     # It draws nothing: random starts from one stream would tie the rows together.
     search = FrankWolfe(steps)
 

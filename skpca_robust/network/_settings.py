@@ -1,6 +1,5 @@
 """Check the settings of a `RobustMLPClassifier`."""
 
-import warnings
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,16 +8,37 @@ from sklearn.utils import check_scalar
 
 from .._geometry._ball import Ball
 from .._geometry._norms import BALLS
-from .._threat._threat import budgets, changed_shorthand
+from .._threat._threat import budgets, changed_shorthand, same
 from .._utils._params import check_count, check_flag, check_size
 from ._callbacks import check_callbacks, has_schedule
 
 _OPTIONS = {
-    "attack": ("pgd", "fast"),
+    "attack": ("pgd", "fast", None),
+    "monitor": ("loss", "accuracy"),
     "loss": ("cross_entropy", "trades"),
     "solver": ("adam", "muon"),
     "schedule": ("constant", "linear"),
 }
+
+
+# Those that mean nothing without an attack, and their defaults.
+_OF_THE_ATTACK = {
+    "threat": None,
+    "norm": None,
+    "attack": None,
+    "attack_steps": 10,
+    "attack_step_size": None,
+    "loss": "cross_entropy",
+    "trades_weight": 6.0,
+    "warmup_epochs": 0,
+    "proof_penalty": 0.0,
+}
+
+
+def attack_settings(mlp: Any) -> list[str]:
+    """Return the settings of the attack that were given."""
+    given = [k for k, v in _OF_THE_ATTACK.items() if not same(getattr(mlp, k), v)]
+    return given + changed_shorthand(mlp)
 
 
 def step_sizes(mlp: Any) -> dict[type[Ball], float]:
@@ -36,17 +56,23 @@ def step_sizes(mlp: Any) -> dict[type[Ball], float]:
 
 
 def check_settings(mlp: Any) -> None:
-    """Refuse bad settings, and warn of those that have no effect."""
+    """Refuse bad settings."""
     for size in mlp._hidden_sizes():
         check_count(size, "hidden_layer_sizes")
-    for name in ("attack_steps", "batch_size", "max_epochs"):
+    for name in ("attack_steps", "batch_size"):
         check_count(getattr(mlp, name), name)
-    for name in ("bottleneck", "patience"):
-        check_count(getattr(mlp, name), name, optional=True)
+    check_count(mlp.bottleneck, "bottleneck", optional=True)
     check_count(mlp.warmup_epochs, "warmup_epochs", 0)
-    for name in ("adversarial", "warm_start"):
-        check_flag(getattr(mlp, name), name)
-    for name in ("alpha", "trades_weight", "weight_decay", "proof_penalty"):
+    check_flag(mlp.warm_start, "warm_start")
+    if mlp.adversarial is not None:
+        check_flag(mlp.adversarial, "adversarial")
+    if not same(mlp.max_epochs, "auto"):
+        check_count(mlp.max_epochs, "max_epochs")
+    if not same(mlp.patience, "auto"):
+        check_count(mlp.patience, "patience", optional=True)
+    if not same(mlp.alpha, "auto"):
+        check_size(mlp.alpha, "alpha", zero=True)
+    for name in ("trades_weight", "weight_decay", "proof_penalty"):
         check_size(getattr(mlp, name), name, zero=True)
     check_size(mlp.learning_rate, "learning_rate")
     mlp._threat()
@@ -56,14 +82,6 @@ def check_settings(mlp: Any) -> None:
             raise ValueError(f"{name} must be one of {options}, got {value!r}.")
     check_callbacks(mlp.callbacks)
     _check_combinations(mlp)
-    _warn_of_unused_settings(mlp)
-    if mlp.warmup_epochs > mlp.max_epochs and not mlp.warm_start:
-        warnings.warn(
-            f"warmup_epochs={mlp.warmup_epochs} exceeds max_epochs="
-            f"{mlp.max_epochs}, so training never meets the full eps.",
-            UserWarning,
-            stacklevel=5,
-        )
     if mlp.validation_size is not None:
         is_count = isinstance(mlp.validation_size, Integral)
         check_scalar(
@@ -86,6 +104,11 @@ def check_settings(mlp: Any) -> None:
 
 
 def _check_combinations(mlp: Any) -> None:
+    if mlp.threat is not None and not mlp._is_adversarial:
+        raise ValueError(
+            "adversarial=False contradicts the threat. Leave adversarial out to train "
+            "against it, or set threat=None."
+        )
     if not (mlp.augment is None or callable(mlp.augment)):
         raise TypeError(
             f"augment must be a function (rows, rng) -> rows, got {mlp.augment!r}."
@@ -112,21 +135,3 @@ def _check_combinations(mlp: Any) -> None:
                 f"proof_penalty does not work with {name}. Use one hidden layer and "
                 "the cross-entropy, or set proof_penalty=0."
             )
-
-
-def _warn_of_unused_settings(mlp: Any) -> None:
-    if mlp.proof_penalty and not mlp._hidden_sizes():
-        warnings.warn(
-            "proof_penalty is not in use: with no hidden layer, proofs are exact anyway.",
-            UserWarning,
-            stacklevel=6,
-        )
-    unused = changed_shorthand(mlp) + ["loss"] * (mlp.loss == "trades")
-    unused += ["proof_penalty"] * bool(mlp.proof_penalty)
-    if unused and not mlp._is_adversarial:
-        warnings.warn(
-            f"{unused[0]}={getattr(mlp, unused[0])!r} is not in use: training is not "
-            "adversarial. Set adversarial=True, or pass a threat.",
-            UserWarning,
-            stacklevel=6,
-        )

@@ -24,6 +24,8 @@ Record = dict[str, Any]
 
 _VALIDATION_BATCH = 500
 _DIVERGED = 1000
+# Before so many steps, an epoch can only look best by luck.
+_LEAST_STEPS = 100
 
 
 class _Net(NeuralNetClassifier):
@@ -64,10 +66,11 @@ class Trainer:
         generator: torch.Generator,
         rule: UpdateRule,
         seed: int,
+        monitor: str,
     ) -> None:
         self.net, self.network = net, net.module_
         self.objective, self.rule, self.seed = objective, rule, seed
-        self.generator = generator
+        self.generator, self.monitor = generator, monitor
         self.train_rows, self.valid_rows = (
             torch.from_numpy(rows).to(generator.device) for rows in split
         )
@@ -78,6 +81,8 @@ class Trainer:
                 ("dataset_train", "dataset_valid"), split, strict=True
             )
         }
+        n_batches = len(self._batches(self.train_rows))
+        self.first_eligible = math.ceil(_LEAST_STEPS / n_batches) - 1
         self.history: list[Record] = []
         self.best_epoch, self.best_rank = 0, (-math.inf, 0.0)
         self.best_weights: dict[str, Tensor] = {}
@@ -210,12 +215,12 @@ class Trainer:
         )
 
     def _keep_if_best(self, epoch: int, record: Record) -> None:
-        rank = (float(epoch), 0.0)
-        if "valid_loss" in record:
+        rank = (-1.0, float(epoch))
+        if "valid_loss" in record and epoch >= self.first_eligible:
             accuracy: Any = record.get(
                 "valid_robust_accuracy", record["valid_accuracy"]
             )
-            rank = (accuracy, -record["valid_loss"])
+            rank = (accuracy * (self.monitor == "accuracy"), -record["valid_loss"])
         if rank > self.best_rank:
             self.best_epoch, self.best_rank = epoch, rank
             weights = self.network.state_dict()

@@ -68,8 +68,10 @@ class Updates:
             self.optimizer.step()
         self.group["lr"] = peak
         if self.count % _FLUSH_EVERY == 0:
-            # A dead unit's momentum decays to a subnormal number, and stays there.
-            for state in self.optimizer.state.values():
+            # A dead unit's momentum decays to a subnormal number, and stays there. Under
+            # a penalty, so do its weights.
+            for parameter, state in self.optimizer.state.items():
+                parameter.data.copy_(flush_underflow(parameter.data))
                 state["exp_avg"].copy_(flush_underflow(state["exp_avg"]))
         for parameter in self.parameters:
             parameter.grad = None

@@ -1,38 +1,40 @@
 """Notice when the steps before a warm-started network have learned something else."""
 
-import warnings
 from typing import Any
 
 import joblib
 import numpy as np
 from scipy import sparse
-from sklearn.pipeline import Pipeline
 
+from .._steps._classifiers import FittedNetwork
 from .._steps._tree import Step, parse
-from ._wrappers import fitting
+from ._callers import pipeline_fits
+
+
+def goes_on(estimator: Any) -> bool:
+    """Whether this is our classifier, and its next `fit` is a warm start."""
+    is_fitted = isinstance(estimator, FittedNetwork) and hasattr(estimator, "classes_")
+    return is_fitted and bool(getattr(estimator, "warm_start", False))
 
 
 def steps_before(classifier: Any) -> dict[str, str]:
     """Return a digest of each step that feeds `classifier` in the fit under way."""
     digests = {}
-    for caller in fitting():
-        steps = parse(caller).sequence() if isinstance(caller, Pipeline) else []
+    for fit in pipeline_fits():
+        steps = parse(fit.pipeline).sequence()
         if steps and steps[-1].estimator is classifier:
             digests = {str(step): _digest(step) for step in steps[:-1]}
     return digests
 
 
-def warn_of_changed_steps(before: dict[str, str], now: dict[str, str]) -> None:
-    """Warn of a step that is not as the network knew it, under whatever name."""
+def check_same_steps(before: dict[str, str], now: dict[str, str]) -> None:
+    """Refuse a step that is not as the network knew it, under whatever name."""
     changed = [step for step, digest in now.items() if digest not in before.values()]
     if before and changed:
-        warnings.warn(
-            "warm_start goes on from weights that were trained on other features, so "
-            f"accuracy may fall: {changed[0]} has been fitted anew, with another result. "
-            "Keep it as it is after the first fit, by wrapping it in "
-            "sklearn.frozen.FrozenEstimator, or set warm_start=False.",
-            UserWarning,
-            stacklevel=2,
+        raise ValueError(
+            f"warm_start cannot go on: {changed[0]} has been fitted anew, and gives other "
+            "features than the network learned. Wrap the step, as the first fit left it, "
+            "in sklearn.frozen.FrozenEstimator, or set warm_start=False."
         )
 
 

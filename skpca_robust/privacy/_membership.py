@@ -297,9 +297,9 @@ def _not_among(
     labels, other_labels = (
         repeat(None) if v is None else v.tolist() for v in (y, y_others)
     )
-    unmatched = Counter(zip(_row_keys(others, text), other_labels, strict=False))
+    unmatched = Counter(zip(others.keys(text), other_labels, strict=False))
     keep = np.ones(len(data), dtype=bool)
-    for position, key in enumerate(zip(_row_keys(data, text), labels, strict=False)):
+    for position, key in enumerate(zip(data.keys(text), labels, strict=False)):
         if unmatched[key]:
             unmatched[key] -= 1
             keep[position] = False
@@ -310,12 +310,3 @@ def _not_among(
             "data the very X that the search is given."
         )
     return keep
-
-
-def _row_keys(table: Table, text: list[int]) -> Iterator[int]:
-    for _, block in table.blocks():
-        numbers = block.numbers([j for j in range(table.width) if j not in text])
-        # Give one spelling to every NaN, and to -0.0 and 0.0.
-        numbers = np.where(np.isnan(numbers), np.nan, numbers + 0.0)
-        words = [map(str, block.column(j)) for j in text]
-        yield from map(hash, zip(map(np.ndarray.tobytes, numbers), *words, strict=True))

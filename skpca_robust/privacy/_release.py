@@ -10,7 +10,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._dp._domain import Clipping
-from .._steps._tree import Step, parse, transform
+from .._steps._tree import Step, parse, picks_rows, transform
 from .._utils._rows import Rows, check_rows, dense, row_blocks, text_columns
 from .._utils._table import Table
 from ..projection._pca import PCAProjector
@@ -72,11 +72,8 @@ class Release:
     def unrepeatable_step(self) -> Step | None:
         """A step that gave the PCA training rows which the members do not give again."""
         for step in _leaves(self.steps[: self.position]):
-            selects = hasattr(step.estimator, "sample_indices_") and not getattr(
-                step.estimator, "shrinkage", None
-            )
             is_cross_fitted = any(part.entry.is_cross_fitted for part in step.walk())
-            if is_cross_fitted or (step.role == "sampler" and not selects):
+            if is_cross_fitted or (step.role == "sampler" and not picks_rows(step)):
                 return step
         return None
 

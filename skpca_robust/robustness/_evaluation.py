@@ -49,8 +49,7 @@ class Evaluation(Contest):
         attack = settings.attack
         pipeline = read_model(estimator, setting, is_search(attack), effort > 0)
         _check_settings(pipeline, attack, effort)
-        pipeline.preprocessing.swaps.check_transitions(self.table)
-        pipeline.preprocessing.warn_of_rows(self.table)
+        pipeline.preprocessing.check_threat(self.table)
         # unique_labels also refuses text against numbers.
         labels = unique_labels(self.y, pipeline.rule.labels)
         warn_if_unseen(labels, pipeline.rule.labels)

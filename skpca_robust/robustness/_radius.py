@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._evasion._registry import is_default, is_search
-from .._threat._threat import ORDERS, Threat, threat_of
+from .._threat._threat import ORDERS, Threat, budgets, threat_of
 from ._breaks import Breaks
 from ._contest import Block, own_autograd_state
 from ._evaluation import Evaluation
@@ -127,7 +127,7 @@ def robust_radius(
             f"threat and certify, it takes {sorted(_SCORER_PARAMS)}."
         )
     scorer = RobustnessScorer(threat=threat, certify=certify, **scorer_params)
-    if np.size(threat.eps) > 1:
+    if len(budgets(threat.norm, threat.eps)) > 1:
         raise ValueError("A radius is in one norm. Call robust_radius once for each.")
     if not (is_default(scorer.attack) or is_search(scorer.attack)):
         raise ValueError(

@@ -10,7 +10,14 @@ from sklearn.utils.metadata_routing import UNCHANGED, MetadataRequest
 from .._evasion._registry import check_attack
 from .._geometry._device import check_device
 from .._threat._fields import as_list
-from .._threat._threat import Norms, Radii, Threat, budgets, threat_of
+from .._threat._threat import (
+    Norms,
+    Radii,
+    Threat,
+    budgets,
+    threat_of,
+    without_old_default,
+)
 from .._utils._columns import Bounds, PerFeature
 from .._utils._params import RandomState, check_count, draw_seed
 from ._breaks import Breaks
@@ -34,7 +41,7 @@ class RobustnessScorer:
     ----------
     norm : {"l1", "l2", "linf"} or tuple of those, default="linf"
         Shorthand for ``Threat(norm=...)``.
-    eps : float or tuple of float, default=0.1
+    eps : float, tuple of float or None, default=None
         Shorthand for ``Threat(eps=...)``: the radius at the pipeline's input.
     bounds : (low, high), dict or None, default=(0, 1)
         Shorthand for ``Threat(bounds=...)``.
@@ -96,7 +103,7 @@ class RobustnessScorer:
     """
 
     norm: Norms = "linf"
-    eps: Radii = 0.1
+    eps: Radii | None = None
     _: KW_ONLY
     bounds: Bounds | None = (0, 1)
     feature_scale: PerFeature | None = None
@@ -132,6 +139,9 @@ class RobustnessScorer:
         check_device(self.device)
         if not isinstance(self.random_state, np.random.RandomState | None):
             draw_seed(self.random_state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(without_old_default(state))
 
     def __call__(
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None

@@ -56,8 +56,7 @@ class Checker:
             self._check_labels(pipeline.rule.labels)
             pipeline.goals = labels[forward.attacking(labels)]
         if is_fit:
-            reading.swaps.check_transitions(table)
-            reading.warn_of_rows(table)
+            reading.check_threat(table)
             for backward in self.threats:
                 with suppress(ValueError):  # `check` warns of each such row.
                     pipeline.prepare(backward, table, backward.radius)
@@ -108,7 +107,8 @@ class Checker:
         proved: np.ndarray,
         breaks: Breaks,
     ) -> np.ndarray:
-        holds = np.ones(len(table), bool)
+        holds, forward = np.ones(len(table), bool), self.pipeline.threat
+        forward.check_finite(forward.numbers(table), np.r_[span])
         for contest in contests:
             pipeline = contest.pipeline
             stack = all_variants(pipeline, table)

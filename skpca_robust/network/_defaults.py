@@ -1,0 +1,43 @@
+"""What "auto" stands for. A small table needs more epochs, and a stronger penalty."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+_EPOCHS, _STEPS = 100, 1000
+_PATIENT_EPOCHS, _PATIENT_STEPS = 10, 200
+# The precision of a Gaussian prior on each weight, times the number of classes.
+_PRECISION = 20
+
+
+def epoch_limits(mlp: Any, n_rows: int) -> tuple[int, int | None]:
+    """Return `max_epochs` and `patience`, for so many training rows."""
+
+    def resolved(setting: Any, epochs: int, steps: int) -> Any:
+        if not isinstance(setting, str):
+            return setting
+        return max(epochs, math.ceil(steps / math.ceil(n_rows / mlp.batch_size)))
+
+    most = resolved(mlp.max_epochs, _EPOCHS, _STEPS)
+    if mlp._is_adversarial and mlp.warmup_epochs > most and not mlp.warm_start:
+        raise ValueError(
+            f"warmup_epochs={mlp.warmup_epochs} exceeds max_epochs={most}, so training "
+            "would never meet the full eps. Lower the one, or raise the other."
+        )
+    return most, resolved(mlp.patience, _PATIENT_EPOCHS, _PATIENT_STEPS)
+
+
+def prior_strength(
+    mlp: Any, weights: np.ndarray, n_classes: int, spread: float
+) -> float:
+    """Return the weight of half the squared weights, beside the rows' mean loss.
+
+    `spread` is the largest deviation of a column: narrow ones need larger weights.
+    """
+    if not isinstance(mlp.alpha, str) or mlp.module is not None or mlp.weight_decay:
+        return 0.0
+    with np.errstate(over="ignore"):
+        # A weight of 2 is a repeated row. Weights that add up to 1 are no single row.
+        count = max(weights.sum(), len(weights))
+    return float(_PRECISION / n_classes * round(min(spread, 1), 3) / count)
