@@ -18,7 +18,9 @@ def digits():
 @pytest.fixture(scope="session")
 def model(digits):
     X, _, y, _ = digits
-    mlp = RobustMLPClassifier((32,), learning_rate=0.01, max_epochs=20, random_state=0)
+    mlp = RobustMLPClassifier(
+        (32,), alpha=0, learning_rate=0.01, max_epochs=20, random_state=0
+    )
     return make_pipeline(PCAProjector(16), mlp).fit(X, y)
 
 
@@ -27,7 +29,7 @@ def deep_model(digits):
     """A network on which a cheap certificate leaves a gap."""
     X, _, y, _ = digits
     mlp = RobustMLPClassifier(
-        (32, 32), learning_rate=0.01, max_epochs=10, random_state=0
+        (32, 32), alpha=0, learning_rate=0.01, max_epochs=10, random_state=0
     )
     return mlp.fit(X, y)
 

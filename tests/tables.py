@@ -81,7 +81,7 @@ def assert_obeys(result, model, X, y, threat, categories):
     delta = (moved[numeric].astype(float) - X[numeric].astype(float)).fillna(0)
     scale = [(threat.feature_scale or {}).get(name, 1) for name in numeric]
     lengths = np.linalg.norm(delta / scale, ORDERS[threat.norm], axis=1)
-    assert lengths.max() <= threat.eps * (1 + 1e-11)
+    assert lengths.max() <= (threat.eps or 0) * (1 + 1e-11)
     assert not (moved[numeric] < threat.bounds[0]).any(axis=None)
     assert (delta[threat.integer or []] % 1 == 0).all(axis=None)
     for name, way in (threat.direction or {}).items():

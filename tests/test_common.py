@@ -30,11 +30,16 @@ ESTIMATORS = [
     PCAProjector(),
     PCAProjector(2, center=True, reconstruct=True),
     RandomProjector(),
-    DPPCA(),
+    DPPCA(bounds=(-200, 200)),
     DPPCA(2, delta=0, data_norm=5, center=True, reconstruct=True),
     DPPCA(2, standardize=True, bounds=(-200, 200), reconstruct=True),
     DPMLPClassifier(
-        (16,), epsilon=30, sampling_rate=0.5, n_steps=20, learning_rate=0.1
+        (16,),
+        epsilon=30,
+        sampling_rate=0.5,
+        n_steps=20,
+        learning_rate=0.1,
+        random_state=0,
     ),
     DPGridSearch(
         DPMLPClassifier((16,), sampling_rate=0.5, n_steps=20, random_state=0),
@@ -45,10 +50,10 @@ ESTIMATORS = [
     SchemaEncoder({0: (-5, 5)}),
     SyntheticPCA(),
     SyntheticPCA(2, center=True, reconstruct=True),
-    GuardedClassifier(LogisticRegression(), threat=Threat(bounds=None)),
+    GuardedClassifier(LogisticRegression(), threat=Threat(eps=0.1, bounds=None)),
     RobustMLPClassifier(),
     RobustMLPClassifier(
-        adversarial=True,
+        eps=0.1,
         bounds=None,
         attack="fast",
         loss="trades",
@@ -61,7 +66,7 @@ PIPELINE = Pipeline(
         ("pca", PCAProjector()),
         (
             "mlp",
-            RobustMLPClassifier(adversarial=True, bounds=None, attack_steps=2, **QUICK),
+            RobustMLPClassifier(eps=0.1, bounds=None, attack_steps=2, **QUICK),
         ),
     ]
 ).set_params(mlp__random_state=0)
@@ -70,8 +75,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:Rows were clipped",
     "ignore:The components are mostly noise",
     "ignore:Noise hid",
-    "ignore:An unseeded",
-    "ignore:classes was not given",
+    "ignore:Many rows have values beyond",
 )
 
 

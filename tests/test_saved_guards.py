@@ -64,6 +64,9 @@ def test_a_search_keeps_its_scorers_and_their_rows():
 
 def test_results_print_as_they_did():
     printed = json.loads((FOLDER / "printed.json").read_text(encoding="utf-8"))
+    # An audit of the PCA alone no longer ends in this advice, which the default takes.
+    advice = "; audit the classifier too, with target='predictions'"
+    printed["pca"] = printed["pca"].replace(advice, "")
     assert {name: repr(result) for name, result in load("results").items()} == printed
     assert load("display").plot().figure_.axes
 

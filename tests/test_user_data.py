@@ -165,7 +165,7 @@ BAD = {
     "NaN, first in row 3, column 1.*SimpleImputer": FRAME.astype("Float64").mask(
         np.arange(400).reshape(80, 5) == 16
     ),
-    "infinity, first in row 0, column 4": FRAME.assign(site=-np.inf),
+    "infinity, first in row 0, column (4|'site')": FRAME.assign(site=-np.inf),
     r"not numbers: \['site'\].*OneHotEncoder": FRAME.assign(site="Oslo"),
     r"not numbers: \['site'\].*Drop them": FORMS["polars"](None).with_columns(
         site=pl.lit("Oslo")
@@ -206,7 +206,7 @@ def test_bad_labels():
         pipeline().fit(X, ["a"] * 80)
     with pytest.raises(ValueError, match="missing labels"):
         pipeline().fit(X, ["a", "b", "a", None] * 20)
-    with pytest.raises(ValueError, match="string and number"):
+    with pytest.raises(ValueError, match=r"never saw.*Spell them as in fit"):
         sr.RobustnessScorer(**THREAT)(pipeline().fit(X, Y), X, Y.astype(str))
 
 
@@ -233,7 +233,7 @@ def test_wide_data_needs_no_square_array(reconstruct):
         eps=0.01,
         bounds=(0, 1),
     )
-    pipe[-1].set_params(max_epochs=12, learning_rate=0.02)
+    pipe[-1].set_params(max_epochs=20, learning_rate=0.05)
     tracemalloc.start()
     curve = sr.robustness_curve(pipe.fit(wide, y), wide, y, eps=[0.001, 0.2])
     recovered = sr.InformedReconstructionAttack().reconstruct(pipe, wide[1:])

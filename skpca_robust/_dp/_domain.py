@@ -106,14 +106,12 @@ class Clipping:
         return self.domain.radius(self.mean)
 
 
-def domain_of(
-    columns: Columns, bounds: Bounds | None, data_norm: float | None
-) -> Domain:
+def domain_of(columns: Columns, bounds: Bounds, data_norm: float | None) -> Domain:
     """Return the ball of `data_norm` if there is one, and else the box of `bounds`."""
     if data_norm is not None:
         check_radius(data_norm, "data_norm")
         return NormDomain(float(data_norm), columns.count)
-    low, high = columns.bounds((-np.inf, np.inf) if bounds is None else bounds)
+    low, high = columns.bounds(bounds)
     if not np.isfinite([low, high]).all():
         raise ValueError(
             "DPPCA needs finite bounds, or data_norm: they set the noise, and must "

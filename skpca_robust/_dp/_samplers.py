@@ -16,6 +16,9 @@ SAMPLERS = ("numpy", "diffprivlib", "opendp")
 # OpenDP rounds values to a grid, which adds to their sensitivity. The grid is fine
 # enough for that to stay under this share, and the noise grows by as much.
 _GRID_SHARE = 2.0**-32
+# Other samplers' answers are rounded to a grid, at most this share of the noise's scale.
+_RELEASED_SHARE = 2.0**-12
+_TAIL = 8
 
 
 def noise_generator(random_state: RandomState) -> np.random.Generator:
@@ -59,14 +62,37 @@ class Sampler:
     def add(
         self, values: np.ndarray, scale: float, sensitivity: float, is_gaussian: bool
     ) -> np.ndarray:
-        """Add independent noise to each entry."""
-        if self.name == "numpy" or not len(values):
-            return (self.rng.normal if is_gaussian else self.rng.laplace)(values, scale)
-        if self.name == "opendp":
+        """Add independent noise to each entry.
+
+        Which floats a sum can take depends on the value, so its low bits would betray it
+        (Mironov, 2012). Rounding the sum removes them, and costs no privacy.
+        """
+        if self.name == "opendp" and len(values):
             measurement = opendp_measurement(
                 len(values), scale, sensitivity, is_gaussian
             )
             return np.array(measurement(values.astype(np.float64).tolist()))
+        if self.name == "diffprivlib":
+            noise = self._by_diffprivlib(len(values), scale, is_gaussian)
+        elif is_gaussian:
+            noise = self.rng.normal(0, scale, len(values))
+        else:
+            noise = scale * self._laplace(len(values))
+        step = 2.0 ** math.floor(math.log2(_RELEASED_SHARE * scale))
+        noise += values
+        # Adding 0 turns -0 into 0, whose sign would be one more bit.
+        return np.rint(noise / step, out=noise) * step + 0.0
+
+    def _laplace(self, size: int) -> np.ndarray:
+        """Draw the tail afresh, where one draw's values would be sparser than the grid."""
+        lengths, waiting = np.zeros(size), np.arange(size)
+        while len(waiting):
+            drawn = self.rng.standard_exponential(len(waiting))
+            lengths[waiting] += np.minimum(drawn, _TAIL)
+            waiting = waiting[drawn >= _TAIL]
+        return lengths * self.rng.choice([-1, 1], size)
+
+    def _by_diffprivlib(self, size: int, scale: float, is_gaussian: bool) -> np.ndarray:
         mechanisms = import_extra("diffprivlib").mechanisms
         # Without a seed, diffprivlib draws from the operating system's generator.
         seed = int(self.rng.integers(2**32)) if self.is_seeded else None
@@ -81,13 +107,17 @@ class Sampler:
             mechanism = mechanisms.Laplace(
                 epsilon=1.0, sensitivity=scale, random_state=seed
             )
-        return np.array([mechanism.randomise(value) for value in values.tolist()])
+        return np.array([mechanism.randomise(0.0) for _ in range(size)])
 
 
 def opendp_measurement(
     size: int, scale: float, sensitivity: float, is_gaussian: bool
 ) -> Any:
-    """Return OpenDP's exact sampler of discrete noise, on a very fine grid."""
+    """Return OpenDP's exact sampler of discrete noise, on a very fine grid.
+
+    One share more noise pays for the grid. The second makes the discrete Gaussian a
+    random rounding of the continuous one that is accounted: see the manual.
+    """
     dp = import_extra("opendp.prelude", "opendp")
     dp.enable_features("contrib")
     domain = dp.vector_domain(dp.atom_domain(T=float, nan=False), size=size)
@@ -97,4 +127,4 @@ def opendp_measurement(
         else (dp.m.make_laplace, dp.l1_distance)
     )
     grid = math.floor(math.log2(_GRID_SHARE * min(scale, sensitivity / size)))
-    return make(domain, distance(T=float), scale * (1 + _GRID_SHARE), k=grid)
+    return make(domain, distance(T=float), scale * (1 + _GRID_SHARE) ** 2, k=grid)

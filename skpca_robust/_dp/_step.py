@@ -1,11 +1,14 @@
 """What the private estimators share: a budget, a seed, and a record of the spend."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from sklearn.base import BaseEstimator
 
 from .._utils._params import RandomState, check_size
+from .._utils._searches import is_being_tuned
+from .._utils._stack import frames
 from ._events import Event, Gaussian, Laplace, Training, stored
 
 # Below these, rounding in the calibration could leave too little noise.
@@ -24,6 +27,7 @@ class Spend(NamedTuple):
     has_read_classes: bool = False
     choice: dict[str, Any] | None = None
     name_in_search: str = ""
+    was_tuned: bool = False
 
 
 class Choice(NamedTuple):
@@ -31,6 +35,7 @@ class Choice(NamedTuple):
 
     `token` tells one search from another. `faults` has the name, the kind and the reason of
     each step that was not private in a trial, and `assumes` what the trials assumed.
+    `public` names the steps that the user vouched for.
     """
 
     token: int
@@ -42,6 +47,7 @@ class Choice(NamedTuple):
     events: list[Any]
     faults: list[tuple[str, str, str]]
     assumes: list[str]
+    public: Sequence[str] = ()
 
 
 class PrivateSearch:
@@ -70,6 +76,12 @@ class PrivateStep(BaseEstimator):
         """Return what a fit costs at this budget. Training can fill one `beside` others."""
         raise NotImplementedError
 
+    def _check_private(self) -> None:
+        """Refuse settings under which an unseeded fit would give rows away."""
+
+    def _record(self, spend: Spend) -> None:
+        self._spent = spend._replace(was_tuned=is_being_tuned())._asdict()
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Give a model that was saved without events the one that its record stands for."""
         if "events" not in (old := state.get("_spent", {"events": []})):
@@ -82,7 +94,7 @@ class PrivateStep(BaseEstimator):
         super().__setstate__(state)
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters, and warn if that seeds noise which was unseeded.
+        """Set parameters, but refuse a seed that an ensemble hands to its members.
 
         Parameters
         ----------
@@ -94,14 +106,16 @@ class PrivateStep(BaseEstimator):
         self
             The estimator.
         """
-        if self.random_state is None and params.get("random_state") is not None:
-            warnings.warn(
-                f"An unseeded {type(self).__name__} is being given a random_state, as "
-                "BaggingClassifier and other ensembles do to their members. The seed is "
-                "saved with the model, and whoever reads it can remove the noise. Keep "
-                "private steps out of ensembles; to seed a test, use the constructor.",
-                UserWarning,
-                stacklevel=2,
+        is_seeding = (
+            self.random_state is None and params.get("random_state") is not None
+        )
+        if is_seeding and any(
+            f.f_code.co_name == "_set_random_states" for f in frames()
+        ):
+            raise ValueError(
+                f"An ensemble is giving its {type(self).__name__} a random_state, which is "
+                "saved with the model and gives the noise away. Each member would also "
+                "spend the budget again: keep private steps out of ensembles."
             )
         return super().set_params(**params)
 

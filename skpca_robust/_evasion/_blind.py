@@ -1,6 +1,5 @@
-"""An attack that only calls `predict`: it tries every move, or samples them."""
+"""An attack that only asks the model: it tries every move, or climbs and samples."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
@@ -17,11 +16,14 @@ from .._model._predictor import LocalPredictor
 from .._threat._lattice import lattice
 from .._utils._rows import BLOCK_SIZE
 from .._verification._certify import Verdicts
+from ._climb import climb
 from ._inward import N_WALKERS, walk_inward
 
-N_POINTS, TRUSTED_COLUMNS = 4096, 5
+# Sampling alone covers no more columns than these.
+N_POINTS, FEW_COLUMNS = 4096, 5
 # With more swaps than this, they share the points.
 _FEW_SWAPS = 8
+_CLIMB = 40, 6
 _MOST_ROWS, _N_PARTS = 2**16, 16
 # A row gets each turn if another class has been seen within so many radii.
 _NEAR = np.inf, np.inf, 1.6, 1.3, 1.2, 1.1, 1.1, 1.05
@@ -33,19 +35,20 @@ def attack_blindly(
     """Return a move that changes the class, for each row where one is found."""
     if (moves := _all_moves(model, ball)) is not None:
         return _first_flips(model, ball, moves, _if_inside)
-    width, listed = ball.low.shape[1], model.pipeline.preprocessing.swaps.listed
+    listed, u = model.pipeline.preprocessing.swaps.listed, torch.zeros_like(ball.low)
     n_swaps = np.inf if listed is None else len(listed)
-    count = int(np.clip(N_POINTS * _FEW_SWAPS / (n_swaps + 1), 64, N_POINTS))
-    if width > TRUSTED_COLUMNS or count < N_POINTS:
-        warnings.warn(
-            f"A search of {count} points for each row and swap cannot be trusted in "
-            f"{width} moving columns, so the score may flatter. It is reliable with up to "
-            f"{TRUSTED_COLUMNS} columns and {_FEW_SWAPS - 1} swaps: narrow the threat, or "
-            "score a model that can be read.",
-            UserWarning,
-            stacklevel=2,
-        )
-    u = torch.zeros_like(ball.low)
+    least = 64 if model.pipeline.is_graded else 512
+    count = int(np.clip(N_POINTS * _FEW_SWAPS / (n_swaps + 1), least, N_POINTS))
+    if model.pipeline.is_graded and (u.shape[1] > FEW_COLUMNS or count < N_POINTS):
+        # The model may refuse a row that lies outside the ball, or breaks the rule.
+        with suppress(ValueError):
+            u = climb(
+                lambda rows, moves: model[rows].scores(moves),
+                lambda rows, moves: model[rows].flips(moves, ball.radius[rows]),
+                ball,
+                margins,
+                _CLIMB,
+            )
     nearest = torch.full_like(u[:, 0], torch.inf)
     for turn, bar in enumerate(_NEAR):
         if not len(rows := (~u.any(dim=1) & (nearest <= bar)).nonzero()[:, 0]):

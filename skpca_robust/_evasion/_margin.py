@@ -1,18 +1,18 @@
 """The default attack, which maximises the margin of another class over the label."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._geometry._ball import Ball
 from .._model._decision import Margins
+from .._model._heads import ModuleHead
 from .._model._local import LocalModel
 from .._utils._params import check_count
 from .._verification._certify import Certifier, certify_affine, certify_network
 from ._best import Best
+from ._climb import climb
 from ._extremes import BRISK, MANY_COLUMNS, PATIENT, Pacing, search_extremes
 from ._interior import search_from_samples, search_outward
 from ._linear import maximise_margins
@@ -23,6 +23,8 @@ from ._tangent import check_tangents
 # covers the ball well and costs little.
 _FEW_COLUMNS = 40
 _FEW_DIRECTIONS = 4
+# To try each column costs the square of their number.
+_TRIED_COLUMNS = 1024
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,13 @@ class MarginAttack:
     close are tried again. It also walks outward in short steps, for a class that lies
     on the way. With up to 40 movable columns, it samples the whole ball and ascends
     from the best samples. With more, rows where the gradient predicts the margin poorly
-    get ascents from many starts, with long jumps.
+    get ascents from many starts, with long jumps, for as long as those still break many.
+    Where the gradient is no guide, or columns go in whole steps, each of up to 1,024
+    columns is tried by itself.
 
-    With the same seed, more effort only adds to the broken rows. Linear models are
-    solved exactly where that can be done, whatever is set here.
+    With the same seed, more effort only adds to the broken rows, but for those ascents
+    that go on by themselves. Linear models are solved exactly where that can be done,
+    whatever is set here.
 
     Parameters
     ----------
@@ -84,21 +89,6 @@ class MarginAttack:
         check_count(self.max_rivals, "max_rivals")
 
 
-class Trouble(NamedTuple):
-    """Signs that a search has missed some of its `n_rows`.
-
-    `n_blind` rows withstood it and have no gradient. `n_late` fell only in the last
-    third of its last resort, so that more effort would probably break more.
-    """
-
-    n_rows: int
-    n_blind: int
-    n_late: int
-
-
-Report = Callable[[Trouble], None]
-
-
 def attack_linear(
     effort: MarginAttack, seed: int, model: LocalModel, ball: Ball, margins: Margins
 ) -> Tensor:
@@ -106,7 +96,7 @@ def attack_linear(
     if model.bends.keeps_maximiser(ball):
         return maximise_margins(model, ball, margins)
     effort = replace(effort, max_rivals=model.origin.shape[1])
-    return _search_relu(effort, seed, Best(model, ball, margins), certify_affine, None)
+    return _search_relu(effort, seed, Best(model, ball, margins), certify_affine)
 
 
 def attack_network(
@@ -115,11 +105,10 @@ def attack_network(
     model: LocalModel,
     ball: Ball,
     margins: Margins,
-    report: Report | None = None,
 ) -> Tensor:
     """Do so for a dense ReLU network."""
     best = Best(model.to(model.bends.dtype), ball.to(model.bends.dtype), margins)
-    return _search_relu(effort, seed, best, certify_network, report)
+    return _search_relu(effort, seed, best, certify_network)
 
 
 def attack_other(
@@ -128,11 +117,10 @@ def attack_other(
     model: LocalModel,
     ball: Ball,
     margins: Margins,
-    report: Report | None = None,
 ) -> Tensor:
     """Do so for anything that has gradients."""
     best = Best(model.to(model.bends.dtype), ball.to(model.bends.dtype), margins)
-    return _search(effort, seed, best, PATIENT, report)
+    return _search(effort, seed, best, PATIENT)
 
 
 def _search_relu(
@@ -140,34 +128,52 @@ def _search_relu(
     seed: int,
     best: Best,
     certify: Certifier,
-    report: Report | None,
 ) -> Tensor:
     if _is_small(best):
         proved = certify(*best.model.relaxed(best.ball), best.margins.cpu(), 0).proved
         best.close(proved.nonzero()[:, 0].to(best.u.device))
     is_wide = best.u.shape[1] >= MANY_COLUMNS
     pacing = BRISK if is_wide else PATIENT._replace(ascents_per_restart=1)
-    return _search(effort, seed, best, pacing, report)
+    return _search(effort, seed, best, pacing)
 
 
-def _search(
-    effort: MarginAttack, seed: int, best: Best, pacing: Pacing, report: Report | None
-) -> Tensor:
+def _search(effort: MarginAttack, seed: int, best: Best, pacing: Pacing) -> Tensor:
     steps, restarts, n_rivals = effort.steps, effort.restarts, effort.max_rivals
     # Sampling finds more than restarts do, where it can be used.
     if _is_small(best):
         search_extremes(best, steps, 0, n_rivals, pacing, seed)
         search_outward(best, steps)
         search_from_samples(best, steps, restarts, seed)
-        return best.u
-    tangents, rounds = check_tangents(best), 1 + 3 * restarts
-    search_extremes(best, steps, restarts, n_rivals, pacing, seed)
-    search_outward(best, steps)
-    is_late = roam(best, tangents, steps, rounds, seed) >= rounds - max(restarts, 1)
-    if report:
-        is_blind = tangents.is_blind & (best.margin < 0)
-        report(Trouble(len(best.u), int(is_blind.sum()), int(is_late.sum())))
+        is_blind = torch.zeros_like(best.is_open)
+        if isinstance(best.model.head, ModuleHead):
+            is_blind = check_tangents(best).is_blind
+    else:
+        is_blind = (tangents := check_tangents(best)).is_blind
+        search_extremes(best, steps, restarts, n_rivals, pacing, seed)
+        search_outward(best, steps)
+        roam(best, tangents, steps, 1 + 3 * restarts, seed)
+    # Only a module's gradient can be false. Else `roam` has looked past a flat one.
+    is_narrow = best.u.shape[1] <= _TRIED_COLUMNS
+    is_blind &= is_narrow or isinstance(best.model.head, ModuleHead)
+    # An ascent may win between whole steps, and lose again when it is rounded.
+    has_steps = is_narrow and best.ball.step is not None
+    _climb(best, is_blind | has_steps, (2 * steps, 3 + restarts))
     return best.u
+
+
+def _climb(best: Best, is_wanted: Tensor, effort: tuple[int, int]) -> None:
+    if not len(rows := (is_wanted & (best.margin < 0) & best.is_open).nonzero()[:, 0]):
+        return
+    model, margins = best.model[rows], best.margins[rows]
+
+    def logits(part: Tensor, u: Tensor) -> Tensor:
+        return model[part].logits(u)
+
+    def wins(part: Tensor, u: Tensor) -> Tensor:
+        return margins[part](logits(part, u)) > best.clearance[rows[part]]
+
+    u = climb(logits, wins, best.ball[rows], margins, effort)
+    best.offer(rows, u, model.logits(u))
 
 
 def _is_small(best: Best) -> bool:

@@ -5,6 +5,7 @@ on the nearest bump. So these ascents are not paced by early progress, keep no t
 class, and jump across the ball before they settle.
 """
 
+from itertools import count
 from typing import Literal, NamedTuple
 
 import torch
@@ -44,13 +45,17 @@ _BARS = (0.25, 0.4, 0.6)
 # An ascent ends if it lags at these steps, or if a step changes this little.
 _PACE = {10: 0.6, 14: 0.9}
 _STALL = 0.02
+# Any search wins a row late now and then, so going on takes this many, and this share.
+_MANY_ROWS, _MANY_SHARE, _LAST_ROUNDS = 3, 0.01, 3
 
 
-def roam(best: Best, tangents: Tangents, steps: int, rounds: int, seed: int) -> Tensor:
-    """Ascend from the rows in doubt; return the round that closed each row, or -1."""
-    generator = torch.Generator().manual_seed(seed)
-    closed_in = torch.full_like(best.margins.labels, -1)
-    for turn in range(rounds):
+def roam(best: Best, tangents: Tangents, steps: int, rounds: int, seed: int) -> None:
+    """Ascend from the rows in doubt: in so many `rounds`, and on while many still fall."""
+    generator, n_closed = torch.Generator().manual_seed(seed), list[int]()
+    many = max(_MANY_ROWS, _MANY_SHARE * len(best.u))
+    for turn in count():
+        if turn >= rounds and sum(n_closed[-_LAST_ROUNDS:]) < many:
+            break
         is_sure = tangents.misfit < _BARS[min(turn, len(_BARS) - 1)]
         if not turn:
             # A small misfit is enough to matter, at a row that is nearly broken.
@@ -60,8 +65,7 @@ def roam(best: Best, tangents: Tangents, steps: int, rounds: int, seed: int) -> 
             break
         style = _STYLES[turn % len(_STYLES)]
         _ascend(best, rows, _start(best, rows, style, generator), style, steps)
-        closed_in[rows[~best.is_open[rows]]] = turn
-    return closed_in
+        n_closed.append(int((~best.is_open[rows]).sum()))
 
 
 def _start(

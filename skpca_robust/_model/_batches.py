@@ -1,12 +1,13 @@
 """Test whether steps that are not known treat each row by itself."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from .._steps._entry import Entry
+from .._steps._schema import Schema
 from .._steps._tree import Step, transform
-from .._utils._frames import first_gaps
+from .._utils._frames import dictionaries_with_nulls, first_gaps
 from .._utils._table import Table
 
 _N_ROWS, _N_ALONE = 32, 8
@@ -34,6 +35,32 @@ def doubt_batches(steps: Sequence[Step], table: Table) -> str | None:
                 f"{unknown[0]}. Have each step learn its statistics in fit."
             )
     return None
+
+
+def doubt_answers(
+    scores: Callable[[Table], np.ndarray], step: Step, table: Table
+) -> str | None:
+    """Do so for a classifier that is not known, by its own `scores`."""
+    rows = np.arange(min(len(table), _N_ROWS))
+    together = scores(table.take(rows))
+    for i in rows[:_N_ALONE]:
+        alone = scores(table.take(np.array([i, i])))[0]
+        if not np.allclose(alone, together[i], _TOLERANCE, _TOLERANCE, equal_nan=True):
+            return (
+                f"The answer of {step} for a row changes with the rows beside it, or from "
+                "call to call. Have it learn its statistics in fit, and draw nothing."
+            )
+    return None
+
+
+def refuse_null_categories(model: Step, table: Table) -> None:
+    """Refuse nulls that scikit-learn's steps would take for another row's category."""
+    for name in dictionaries_with_nulls(table.data):
+        if not isinstance(model.sequence()[0].estimator, Schema):
+            raise ValueError(
+                f"Column {name!r} is a pyarrow dictionary with nulls, for which NumPy gets "
+                "another row's category. Cast it to its values' type, such as string."
+            )
 
 
 def _is_unknown(step: Step, table: Table) -> bool:

@@ -1,6 +1,5 @@
 """Read a fitted classifier as an affine map, a torch head and a rule."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -139,9 +138,8 @@ def _probe(step: Step, sample: Table) -> Classifier:
         except ValueError as error:
             cause = error
     raise ValueError(
-        f"{step} cannot be attacked: its gradients are out of reach. Use attack='search', "
-        "which only calls predict, or end the pipeline in a network, a linear classifier "
-        "or trees. One-against-one voting, as in SVC, is not linear: use LinearSVC."
+        f"{step} is not a classifier whose weights or trees can be read. Use "
+        "attack='search', which only asks it for answers, and so takes any classifier."
     ) from cause
 
 
@@ -165,14 +163,7 @@ def _read_module(
     criterion = getattr(model, "criterion_", None)
     if n_outputs == 2 and not (is_ours or isinstance(criterion, nn.BCEWithLogitsLoss)):
         far = to_tensor(probes(rows.numpy(force=True)), device, torch.float64)
-        if network.notice_probability(far) and is_bare:
-            warnings.warn(
-                f"{type(model).__name__} has one output that stays between 0 and 1, so it "
-                "is read as the probability of class 1. If it is a logit, have the module "
-                "return one for each class.",
-                UserWarning,
-                stacklevel=2,
-            )
+        network.notice_probability(far)
     slope, is_plain = threshold * (1 - threshold), step.is_stock
     if is_skorch := type(model) in _SKORCH:
         is_plain = _only_runs_its_module(model)
@@ -247,6 +238,10 @@ def _shifted(
     stem, head = read.stem, read.head
     link = logistic if _is_logistic(read, model, sample, device) else None
     shift, doubt = find_shift(wrappers, link, read.dtype)
+    # A margin of 0 is easily met, and gives the second class here, but argmax the first.
+    if not shift:
+        shift = -max(doubt, float(np.finfo("f").tiny))
+        doubt -= shift
     if read.scores.method == "predict_joint_log_proba":
         read = read._replace(scores=_with_normalising(read, shift))
     if isinstance(head, ModuleHead):

@@ -1,13 +1,16 @@
 """Rebuild a fitted pipeline from stock torch layers."""
 
+from functools import reduce
 from importlib import import_module
 from importlib.util import find_spec
+from operator import matmul
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from .._dp._step import PrivateStep
 from .._steps._affine import Affine, chain, compose, fold
 from .._steps._entry import Unreadable
 from .._steps._forest import Forest
@@ -17,19 +20,23 @@ from .._utils._rows import dense, sample_rows
 from .._utils._table import Table
 from ._classifiers import check_one_label, has_module, read_classifier
 from ._decision import Rule
+from ._export_gaps import Gaps
 from ._heads import ModuleHead
 from ._predictor import Parts
 
+_MADE_UP = 2.0**-20
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "logistic": nn.Sigmoid}
 
 
-def export(parts: Parts, table: Table | None) -> tuple[nn.Sequential, Rule, np.ndarray]:
+def export(
+    parts: Parts, table: Table | None, fills_gaps: bool = False
+) -> tuple[nn.Sequential, Rule, np.ndarray]:
     """Return float32 layers from raw rows to scores, their rule, and a central row.
 
     A user's module comes wrapped in `Logits`. Without a `table` of rows, the model
-    must say what its columns are.
+    must say what its columns are. The layers hold no value of those rows.
     """
-    _, steps, last, wrappers = parts
+    tree, steps, last, wrappers = parts
     if isinstance(last.scores, Forest | Unreadable):
         raise ValueError(f"{last} has no layers, so no torch module can stand for it.")
     for step in steps:
@@ -37,15 +44,18 @@ def export(parts: Parts, table: Table | None) -> tuple[nn.Sequential, Rule, np.n
             raise _not_affine(step)
     rows = _made_up_row(steps, last) if table is None else table
     rows = rows.take(sample_rows(len(rows), 101, 0))
+    numeric = np.delete(np.arange(rows.width), rows.text())
+    if any(isinstance(step.estimator, PrivateStep) for step in tree.walk()):
+        # Nothing in a private model's export may depend on the rows at all.
+        made_up = np.full((1, len(numeric)), _MADE_UP)
+        rows = rows.take(np.arange(1)).with_numbers(numeric, made_up)
     traced = trace(steps, rows, np.arange(rows.width))
     bends = [stage.step for stage in traced.bends.stages] if traced.bends else []
     for step in bends[-1:] + [imputer for _, imputer in traced.gaps.values()]:
         raise _not_affine(step)
-    centre = np.ma.median(np.ma.masked_invalid(rows.floats), axis=0).filled(0)
-    if table is None:
-        centre[list(traced.centres)] = list(traced.centres.values())
+    centre = _rough_centre(rows.floats)
+    centre[list(traced.centres)] = list(traced.centres.values())
     centre = centre.astype(np.float32).astype(np.float64)
-    numeric = np.delete(np.arange(rows.width), rows.text())
     row = rows.take(np.arange(1)).with_numbers(numeric, centre[None, numeric])
     features = transform(steps, row)
     stem, head, rule, *_ = read_classifier(
@@ -54,8 +64,13 @@ def export(parts: Parts, table: Table | None) -> tuple[nn.Sequential, Rule, np.n
 
     layers: list[nn.Module] = []
     if steps or stem.factors:
-        factors = compose(traced.factors, stem.factors)
-        layers = _affine_layers(Affine(factors, stem(features.numbers())[0]), centre)
+        factors, origin = traced.factors, centre
+        if fills_gaps and steps and (gaps := Gaps.of(steps, traced, row, numeric)):
+            layers.append(gaps.layer(centre))
+            factors = (np.vstack([dense(reduce(matmul, factors)), gaps.effects]),)
+            origin = np.r_[centre, np.zeros(len(gaps.marked))]
+        affine = Affine(compose(factors, stem.factors), stem(features.numbers())[0])
+        layers += _affine_layers(affine, origin)
     if isinstance(head, ModuleHead):
         layers.append(head.module.float())
     elif not (wrappers or has_module(last.estimator)):
@@ -75,6 +90,14 @@ def linear_layer(weight: Any, bias: Any = None) -> nn.Linear:
         if bias is not None:
             layer.bias.copy_(torch.tensor(np.asarray(bias)))
     return layer
+
+
+def _rough_centre(rows: np.ndarray) -> np.ndarray:
+    """Return a round number near each column's values, which tells little of any one."""
+    known = np.ma.masked_invalid(rows)
+    spread = np.maximum(known.ptp(axis=0), 1e-5 * abs(known).max(axis=0)).filled(0)
+    step = np.ldexp(1.0, np.frexp(spread)[1])
+    return np.rint(known.mean(axis=0).filled(0) / step) * step
 
 
 def _affine_layers(affine: Affine, centre: np.ndarray) -> list[nn.Module]:
@@ -101,7 +124,7 @@ def _made_up_row(steps: list[Step], last: Step) -> Table:
     """Return one row that the steps take, in a frame if they expect names."""
     first = [*steps, last][0]
     try:
-        row: Any = np.full((1, first.estimator.n_features_in_), 2.0**-20)
+        row: Any = np.full((1, first.estimator.n_features_in_), _MADE_UP)
         if names := list(getattr(first.estimator, "feature_names_in_", ())):
             library = import_module("pandas" if find_spec("pandas") else "polars")
             row = library.DataFrame(dict(zip(names, row.T, strict=True)))

@@ -74,6 +74,12 @@ class FittedPipeline(Predictor):
             return self.classifier.real(table).argmax(axis=1)
         return super().predict(table)
 
+    def scores(self, table: Table) -> np.ndarray:
+        """Return the model's own scores; a bare module has no other method."""
+        if isinstance(self.parts.tree.estimator, torch.nn.Module):
+            return self.classifier.real(table)
+        return super().scores(table)
+
     def around(
         self, batch: Batch, norm: str, radius: np.ndarray
     ) -> tuple[LocalModel, Ball]:

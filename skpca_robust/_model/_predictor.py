@@ -1,8 +1,10 @@
 """Any fitted classifier under a threat, known by its `predict` alone."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,14 +16,20 @@ from torch import Tensor
 from .._geometry._ball import Ball
 from .._geometry._box import Box
 from .._geometry._device import to_tensor
+from .._steps._answers import class_scores, score_method
+from .._steps._entry import Entry
 from .._steps._tree import Step, parse
 from .._threat._lattice import lattice
 from .._threat._resolved import ResolvedThreat
 from .._utils._rounding import unit_rounding
+from .._utils._rows import sample_rows
 from .._utils._table import Table
+from ._batches import doubt_answers, refuse_null_categories
 from ._classifiers import check_one_label
 from ._decision import Margins, Rule
 from ._preprocessing import Preprocessing
+
+_N_SAMPLED, _LEAST_LEVELS = 64, 16
 
 
 class Parts(NamedTuple):
@@ -93,7 +101,7 @@ class Predictor:
     """What all families share. The real model has the last word.
 
     `obstacle` says why nothing can be proved, if so. `width` is the most numbers that
-    are held for a row.
+    are held for a row. If it `is_sampled`, the default attack only asks it for answers.
     """
 
     family = "opaque"
@@ -128,6 +136,9 @@ class Predictor:
             np.asarray(getattr(outermost, "classes_", np.unique(setting.y)))
         )
         self.width = self.preprocessing.traced.dense_width
+        self._sample = setting.table.take(
+            np.resize(sample_rows(len(setting.table), _N_SAMPLED, 0), _N_SAMPLED)
+        )
         # Only a change to one of these classes counts; None is all.
         self.goals: np.ndarray | None = None
         threats: Iterable[ResolvedThreat] = [self.threat]
@@ -136,13 +147,19 @@ class Predictor:
             threats = (
                 self.threat.at(t, self.preprocessing.numbers(t)) for _, t in blocks
             )
-        is_small = is_lenient and all(
+        self.is_sampled = is_lenient
+        self.is_enumerable = is_lenient and all(
             lattice(threat, *budget) is not None
             for threat in threats
             for budget in setting.budgets
         )
+        if self.is_enumerable and last.entry == Entry():
+            reading = self.preprocessing
+            reading.doubt = reading.doubt or doubt_answers(
+                self.scores, last, setting.table
+            )
         is_whole = not self.preprocessing.holds_a_number_still
-        self.obstacle = None if is_small and is_whole else obstacle
+        self.obstacle = None if self.is_enumerable and is_whole else obstacle
 
     def under(self, threat: ResolvedThreat) -> Self:
         """Return a copy for one caller, under other limits on the same columns."""
@@ -168,9 +185,48 @@ class Predictor:
     def predict(self, table: Table) -> np.ndarray:
         """Return the model's own labels."""
         check_one_label(self.parts.last, hasattr(self.parts.tree.estimator, "predict"))
+        refuse_null_categories(self.parts.tree, table)
         labels = np.asarray(table.given_to(self.parts.tree.estimator.predict))
         check_one_label(self.parts.last, labels.size == len(table))
+        if labels.dtype.kind == "f" and (labels % 1 != 0).any():
+            raise ValueError(
+                f"The predict of {self.parts.last} gives numbers such as "
+                f"{labels[labels % 1 != 0].flat[0]:.3g}, and not labels. Pass a "
+                "classifier: for a booster, its LGBMClassifier or XGBClassifier."
+            )
         return labels.ravel()
+
+    def scores(self, table: Table) -> np.ndarray:
+        """Return how much the model itself favours each of the rule's labels."""
+        model = self.parts.tree.estimator
+        check_one_label(self.parts.last, hasattr(model, "predict"))
+        return class_scores(model, self._method, table, self.rule.labels)
+
+    @cached_property
+    def _method(self) -> str:
+        model = self.parts.tree.estimator
+        has_order = hasattr(model, "classes_")
+        return score_method(model, len(self.rule.labels)) if has_order else "predict"
+
+    @cached_property
+    def is_graded(self) -> bool:
+        """Whether its scores take enough values for a search to climb them."""
+        table, X = self._sample, self.preprocessing.numbers(self._sample)
+        threat = self.threat.at(table, X)
+        ball = Box(threat, torch.float64, self.device).ball(
+            self.tensor(X), "linf", self.preprocessing.radius
+        )
+        shares = self.tensor(np.random.default_rng(0).random(X.shape))
+        tables = [table]
+        if X.size:
+            u = ball.round(ball.low.lerp(ball.high, shares)).numpy(force=True)
+            values = threat.perturb(X, u, "linf", np.inf, False)
+            tables.append(table.with_numbers(threat.movable, values, threat.is_integer))
+        levels = set()
+        for rows in tables:
+            with suppress(ValueError):
+                levels |= {*self.scores(rows).ravel().round(9).tolist()}
+        return len(levels) >= _LEAST_LEVELS
 
     def predict_traced(self, table: Table, features: Table) -> np.ndarray:
         """Do so for rows that the real steps have already taken to `features`."""
@@ -194,7 +250,7 @@ class Predictor:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return which moves change the class, and their values: NaN where unchanged."""
         threat = batch.threat
-        values = threat.perturb(batch.X, u, norm, radius, self.has_jumps)
+        values = self.landed(batch, u, norm, radius)
         np.putmask(values, values == batch.X, np.nan)
         is_won, whole = np.zeros(len(values), bool), threat.is_integer
         # One move out of a column's dtype would change how all others are computed on.
@@ -203,6 +259,12 @@ class Predictor:
             moved = part.table.with_numbers(threat.movable, values[rows], whole)
             is_won[rows] = self.counts(part, moved, self._labels_of_moves(part, moved))
         return is_won, values
+
+    def landed(
+        self, batch: Batch, u: np.ndarray, norm: str, radius: np.ndarray
+    ) -> np.ndarray:
+        """Return the movable values after these moves, as they are stored."""
+        return batch.threat.perturb(batch.X, u, norm, radius, self.has_jumps)
 
     def _labels_of_moves(self, batch: Batch, moved: Table) -> np.ndarray:
         """Predict, but for rows that both the model and the user's rule refuse."""
@@ -266,7 +328,7 @@ class Predictor:
 
 @dataclass(frozen=True)
 class LocalPredictor:
-    """A model around a batch of rows, which can only be asked for its classes."""
+    """A model around a batch of rows, which can only be asked for its answers."""
 
     pipeline: Any
     batch: Batch
@@ -280,3 +342,10 @@ class LocalPredictor:
         moves, radii = u.numpy(force=True), radius.numpy(force=True)
         is_won, _ = self.pipeline.try_moves(self.batch, moves, self.norm, radii)
         return torch.from_numpy(is_won).to(u.device)
+
+    def scores(self, u: Tensor) -> Tensor:
+        """Return the model's own scores, after moves within the box."""
+        batch, threat = self.batch, self.batch.threat
+        values = threat.moved(batch.X, u.numpy(force=True))
+        moved = batch.table.with_numbers(threat.movable, values, threat.is_integer)
+        return u.new_tensor(self.pipeline.scores(moved))

@@ -34,8 +34,8 @@ class Preprocessing:
     in the features. `radius` is the largest that will be used. No proof can rest on
     the reading of the `unknown` steps. `last` and `is_lenient` are as for `trace`.
     If the model `may_read_all` columns, none counts as dropped. The `guessed` columns may
-    have more categories than are swapped to. Any `doubt` rules out an exact figure, even
-    from trying every change.
+    have more categories than are swapped to; of the `unshown`, the table shows none of
+    those. Any `doubt` rules out an exact figure, even from trying every change.
     """
 
     def __init__(
@@ -57,6 +57,7 @@ class Preprocessing:
             self.factors = compose([scale], self.factors)
         if is_diagonal(first := self.factors[0]) and (first.diagonal() == 1).all():
             self.factors = self.factors[1:]
+        self.unshown: list[Any] = []
         self.guessed = self._guess_categories(table, is_lenient, may_read_all)
         self.doubt = (
             self._doubt_categories(table)
@@ -175,9 +176,12 @@ class Preprocessing:
                 guessed.append(self.threat.columns.label(j))
                 if is_lenient and (declared := categories(table.data, j)):
                     traced.categories[j] = declared
+                elif may_read_all:
+                    self.unshown.append(guessed[-1])
             elif j in traced.forgotten and j not in self.threat.transitions:
                 guessed.append(self.threat.columns.label(j))
-                self._add_shown_categories(table, j)
+                if not self._add_shown_categories(table, j):
+                    self.unshown.append(guessed[-1])
             if may_read_all and (
                 len(group) > 1 or j in {*traced.categories, *self.threat.transitions}
             ):

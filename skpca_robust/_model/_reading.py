@@ -6,6 +6,7 @@ import torch
 
 from .._steps._entry import Unreadable
 from .._steps._forest import Forest
+from .._steps._trace import Unfollowed
 from ._pipeline import FittedPipeline
 from ._predictor import Parts, Predictor, Setting
 from ._trees import TreePipeline
@@ -32,8 +33,15 @@ def read_model(
     except ValueError as error:
         is_known = isinstance(last.scores, Forest | Unreadable) or parts.wrappers
         if is_module or not (is_searched or is_known):
-            if last.scores is None and any(is_fitted for _, is_fitted in last.held):
-                error.add_note(f"To score {last} as it is, use attack='search'.")
+            holds_models = last.scores is None and any(
+                fitted for _, fitted in last.held
+            )
+            if (
+                holds_models or isinstance(error, Unfollowed)
+            ) and "'search'" not in str(error):
+                raise ValueError(
+                    f"{error} To score the pipeline as it is, use attack='search'."
+                ) from error
             raise
         obstacle = f"This model cannot be certified, and is only searched. {error}"
     return Predictor(parts, setting, obstacle)

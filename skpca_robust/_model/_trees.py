@@ -11,6 +11,7 @@ from .._steps._affine import chain
 from .._steps._forest import Forest
 from .._steps._tree import transform
 from .._threat._resolved import ResolvedThreat
+from .._threat._threat import ORDERS
 from .._utils._extras import import_extra
 from .._utils._rounding import least_single, least_true, rounding_factor, unit_rounding
 from .._utils._table import Table
@@ -22,6 +23,8 @@ from ._thresholds import find_shift, logistic
 # Leaves on this grid, such as whole votes, add up with no rounding.
 _GRID = 2.0**-20
 _MOST_KNOWN = 2**17
+# A cell is thin beside its column's cuts, or if it holds little but 0.
+_THIN, _ZERO = 1e-13, 1e-25
 
 
 def _may_be_integers(features: Table, raw: Table) -> bool:
@@ -30,6 +33,20 @@ def _may_be_integers(features: Table, raw: Table) -> bool:
     if not has_integers or features.is_frame or features.is_sparse:
         return False
     return bool((np.nan_to_num(features.floats) % 1 == 0).all(axis=1).any())
+
+
+def _thin_cells(
+    variable: np.ndarray, cut: np.ndarray, threat: ResolvedThreat
+) -> dict[int, np.ndarray]:
+    """Return, by movable column, the ends of cells that a rounded move could miss."""
+    cells = {}
+    is_used = np.isin(variable, np.flatnonzero(~threat.is_integer)) & np.isfinite(cut)
+    for j in np.unique(variable[is_used]).tolist():
+        cuts = np.unique(cut[is_used & (variable == j)])
+        is_thin = np.diff(cuts) <= _THIN * max(abs(cuts).max(), _ZERO / _THIN)
+        if is_thin.any():
+            cells[j] = np.array([cuts[:-1][is_thin], cuts[1:][is_thin]])
+    return cells
 
 
 class TreePipeline(Predictor):
@@ -61,9 +78,11 @@ class TreePipeline(Predictor):
         factors = [abs(factor) for factor in traced.factors]
         moves = chain(np.ones((1, factors[0].shape[0])), factors)[0] > 0
         self.loose = np.setdiff1d(np.flatnonzero(moves), self._straight)
+        self.is_sampled = bool(len(self.loose))
         self._read_rule(traced.features)
         self._range = np.full((2, len(self.threat.movable)), np.nan)
         self._splits: Splits | None = None
+        self._thin: dict[int, np.ndarray] = {}
         self._known: dict[bytes, float] = {}
 
     def under(self, threat: ResolvedThreat) -> Self:
@@ -87,6 +106,37 @@ class TreePipeline(Predictor):
         """Return rows with their features, as the trees compare them."""
         features = self.forest.encode(transform(self.parts.steps, table))
         return super().read(table)._replace(origin=self.tensor(features))
+
+    def landed(
+        self, batch: Batch, u: np.ndarray, norm: str, radius: np.ndarray
+    ) -> np.ndarray:
+        """Land inside a cell that is thinner than the rounding of the move.
+
+        LightGBM gives 0 such a cell, and behind a scaler that is the imputed mean.
+        """
+        values, threat, X = (
+            super().landed(batch, u, norm, radius),
+            batch.threat,
+            batch.X,
+        )
+        if not self._thin:
+            return values
+        snapped, aims = values.copy(), X + u * threat.scale
+        for j, (starts, ends) in self._thin.items():
+            slack = 16 * np.spacing(np.fmax(abs(X[:, j]), abs(aims[:, j])))
+            at = np.searchsorted(ends, aims[:, j] - slack).clip(max=len(ends) - 1)
+            dtype = np.float32 if threat.is_single[j] else np.float64
+            last = np.nextafter(ends[at].astype(dtype), dtype(-np.inf))
+            inside = np.clip(0, starts[at], last)
+            gap = np.maximum(starts[at] - aims[:, j], aims[:, j] - ends[at])
+            is_near = (gap <= slack) & (u[:, j] != 0)
+            snapped[is_near, j] = inside[is_near]
+        moves = np.nan_to_num((snapped - X) / threat.scale)
+        is_within = np.linalg.norm(moves, ORDERS[norm], axis=1, keepdims=True) <= radius
+        is_barred = (snapped < threat.low) | (snapped > threat.high)
+        is_barred |= (snapped == threat.holes[:, None]).any(axis=0)
+        is_barred |= moves * threat.direction < 0
+        return np.where(is_within & ~is_barred, snapped, values)
 
     def cells(self, batch: Batch, ball: Ball, loose: Any = None) -> Cells:
         """Return the trees over a box around the ball, with the `loose` features' ends."""
@@ -176,6 +226,7 @@ class TreePipeline(Predictor):
         cut[at] = np.where(
             threat.is_integer[variable[at]], least, least.astype(np.float32)
         )
+        self._thin = _thin_cells(variable, cut, threat)
         self._splits = Splits.of(self.forest, variable, cut)
 
     def _raw_cuts(self, paths: np.ndarray, limits: np.ndarray) -> np.ndarray:

@@ -31,6 +31,10 @@ from ._trees import TreePipeline
 _N_CORNERS = 3
 
 
+class Misread(ValueError):
+    """The user's model does otherwise than its reading."""
+
+
 class _Corners(NamedTuple):
     """Some `rows` of a batch at each corner: their movable values, and all columns."""
 
@@ -233,9 +237,8 @@ def _check_head(
 
 
 def _withdraw(step: Step | str) -> NoReturn:
-    raise ValueError(
+    raise Misread(
         f"The output of {step} is not what the fitted attributes say, so nothing can be "
         "proved. Look for a step that works in place, was changed after fit, or has a "
-        "setting that changes how it predicts. Without certify, the score is still an "
-        "upper bound."
+        "setting that changes how it predicts. Without certify, the model is searched."
     )

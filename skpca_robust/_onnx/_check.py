@@ -16,6 +16,7 @@ from ._classifiers import labels_of, parts_of, second_method
 from ._encoders import UNSEEN
 from ._exported import Exported
 from ._made_up import quietly
+from ._stock import has_stock_nodes
 
 # In a probability, or as a share of a column's range. It leaves room for float32.
 _TOLERANCE = 1e-4
@@ -27,19 +28,34 @@ def check(exported: Exported, estimator: Any, table: Table) -> None:
     parts = parts_of(estimator)
     for _, block in table.blocks():
         _compare(exported, parts, block, _answers(parts, block), "")
-    for change, probe in _probes(table):
+    # Our own nodes treat every column alike. Another converter's may not.
+    count = None if has_stock_nodes(exported.model) else _PROBED_NUMBERS
+    for change, probe in _probes(table, count):
         with quietly():
             try:
                 expected = _answers(parts, probe)
             except Exception:
                 continue  # The model does not take such rows.
+            _refuse_gaps_in_trees(parts, probe, change)
             _compare(exported, parts, probe, expected, f" with {change}")
 
 
-def _probes(table: Table) -> Iterator[tuple[str, Table]]:
+def _refuse_gaps_in_trees(parts: Parts, probe: Table, change: str) -> None:
+    """skl2onnx sends a gap right at every node, and few rows reach the deep ones."""
+    held = (step.estimator for step in parts.last.walk())
+    has_trees = any(hasattr(model, "tree_") for model in held)
+    if has_trees and np.isnan(transform(parts.steps, probe).floats).any():
+        raise ValueError(
+            f"The export is refused: {parts.last} takes rows with {change}, but skl2onnx's "
+            "converter would send them down other branches. Put a SimpleImputer before "
+            "it, and refit."
+        )
+
+
+def _probes(table: Table, count: int | None) -> Iterator[tuple[str, Table]]:
     few = table.take(sample_rows(len(table), _PROBED_ROWS, 0))
     text, rows = few.text(strict=True), np.arange(len(few))
-    for j in sorted({*text, *sample_rows(table.width, _PROBED_NUMBERS, 0).tolist()}):
+    for j in sorted({*text, *sample_rows(table.width, count, 0).tolist()}):
         # Integers become floats, which can hold a gap.
         base = (
             few if few.dtypes[j] in "Ofd" else few.with_numbers([j], few.numbers([j]))

@@ -86,8 +86,12 @@ def convert_classifier(
         )
     features = g.matrix(columns)
     scores = _scores(g, read.scores, features)
-    shifted = g.shift(scores, [0, -read.shift])
-    best = g("ArgMax", shifted, axis=1, keepdims=0)
+    best = g("ArgMax", scores, axis=1, keepdims=0)
+    if parts.wrappers:
+        # The shift is the least margin that gives the second class.
+        margin = g("Sub", *(g("Gather", scores, k, axis=1) for k in (1, 0)))
+        is_second = g("GreaterOrEqual", margin, np.array(read.shift))
+        best = g("Cast", is_second, to=TensorProto.INT64)
     # Where predict refuses a row, point beyond the labels, so that this is an error too.
     doubt = g("ReduceSum", g("Sub", features, features), [1], keepdims=0)
     best = g("Where", g("IsNaN", doubt), len(labels), best)

@@ -1,6 +1,5 @@
 """Hand a step that we do not read to the converter that skl2onnx has for it."""
 
-import warnings
 from typing import Any
 
 from onnx import TensorProto, compose
@@ -12,6 +11,7 @@ from sklearn.base import is_classifier
 from .._steps._tree import Step
 from ._graph import Columns, Graph
 
+_PREFIX = "stock"
 _PRECISIONS = {TensorProto.DOUBLE: DoubleTensorType, TensorProto.FLOAT: FloatTensorType}
 
 
@@ -27,13 +27,7 @@ def open_session(model: Any) -> InferenceSession:
 def convert_stock(g: Graph, step: Step, columns: Columns) -> list[str]:
     """Convert the step by itself, add its nodes to the graph, and return its outputs."""
     model, precision = _alone(step, len(columns), g.container.target_opset_all)
-    warnings.warn(
-        f"{step} was left to skl2onnx's own converter, which may round to float32 or "
-        "treat gaps otherwise. Compare the export with predict on many rows.",
-        UserWarning,
-        stacklevel=2,
-    )
-    prefix = g.scope.get_unique_variable_name("stock") + "_"
+    prefix = g.scope.get_unique_variable_name(_PREFIX) + "_"
     graph, container = compose.add_prefix(model, prefix).graph, g.container
     rows = g("Cast", g.matrix(columns), to=precision)
     container.add_node("Identity", rows, graph.input[0].name)
@@ -42,6 +36,11 @@ def convert_stock(g: Graph, step: Step, columns: Columns) -> list[str]:
     for opset in model.opset_import:
         container.node_domain_version_pair_sets.add((opset.domain, opset.version))
     return [output.name for output in graph.output]
+
+
+def has_stock_nodes(model: Any) -> bool:
+    """Whether `convert_stock` wrote any part of this graph."""
+    return any(node.name.startswith(_PREFIX) for node in model.graph.node)
 
 
 def _alone(step: Step, width: int, opset: Any) -> tuple[Any, int]:

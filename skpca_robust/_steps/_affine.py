@@ -18,6 +18,7 @@ Function = Callable[[np.ndarray], np.ndarray]
 
 _N_CHECKED_ROWS = 32
 _TOLERANCE = 1e-5
+_DUST = 2.0**-103
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,13 @@ def rounding(
         n_terms = factor.shape[0]
         if sparse.issparse(factor):
             n_terms = np.diff(factor.tocsc().indptr).max(initial=0)
+        # Weights whose products would be subnormal in float32 may be taken for 0.
+        dust = _DUST * (np.dtype(dtype) == "f") * size.sum(axis=-1, keepdims=True)
         size = size @ factor
         # Besides the sum: centring, scaling, and weights stored in this precision.
         error = (
             error @ factor
+            + dust
             + (rounding_factor(n_terms, dtype) + rounding_factor(3, dtype)) * size
         )
     error = (

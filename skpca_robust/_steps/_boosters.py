@@ -133,11 +133,17 @@ def _xgboost(model: Any) -> Forest | Unreadable:
         booster = booster[: model.best_iteration + 1]
     learner = json.loads(booster.save_raw("json"))["learner"]
     dump, name = learner["gradient_booster"], learner["objective"]["name"]
-    if dump["name"] != "gbtree" or name not in _LOGISTIC or not np.isnan(model.missing):
+    if (
+        dump["name"] == "gblinear"
+        or name not in _LOGISTIC
+        or not np.isnan(model.missing)
+    ):
         return Unreadable(
-            "is not booster='gbtree' with a logistic loss and missing=nan"
+            "is not a booster of trees with a logistic loss and missing=nan"
         )
-    dump = dump["model"]
+    # Dropout leaves a weight on each tree. From 3.4 on, it is saved beside them.
+    outer, dump = dump, dump.get("gbtree", dump)["model"]
+    weights = (outer | dump).get("weight_drop") or [1.0] * len(dump["trees"])
     n_outputs = max(int(learner["learner_model_param"]["num_class"]), 1)
     if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in dump["trees"]):
         return Unreadable("has several outputs in a leaf")
@@ -152,7 +158,7 @@ def _xgboost(model: Any) -> Forest | Unreadable:
         cuts = pairwise(stored.get("offsets", ()))
         categories[j] = [bytes(values[a:b]).decode() for a, b in cuts] or values
 
-    def read(tree: dict[str, Any], k: int) -> Nodes:
+    def read(tree: dict[str, Any], k: int, weight: float) -> Nodes:
         feature, subsets = np.array(tree["split_indices"]), {}
         spans = (tree[f"categories_{part}"] for part in ("nodes", "segments", "sizes"))
         for i, start, size in zip(*spans, strict=True):
@@ -164,10 +170,10 @@ def _xgboost(model: Any) -> Forest | Unreadable:
             np.array(tree[key])
             for key in ("left_children", "right_children", "default_left")
         )
-        values = for_class(cuts, k, n_outputs)
+        values = for_class(cuts * np.float32(weight), k, n_outputs)
         return Nodes(feature, least_single(cuts), left, right, gaps, values, subsets)
 
-    trees = list(map(read, dump["trees"], dump["tree_info"]))
+    trees = list(map(read, dump["trees"], dump["tree_info"], weights))
     real = partial(model.predict, output_margin=True)
     # To it, a sparse matrix's zeros are gaps.
     return Forest(

@@ -184,6 +184,16 @@ def _imputer_stores(step: Any) -> str | None:
     return _imputer_widens(step) if step._fit_dtype.kind in "biu" else None
 
 
+def _imputer_will_store(step: Any) -> str | None:
+    if (
+        step.strategy == "constant"
+        and step.keep_empty_features
+        and not step.add_indicator
+    ):
+        return None
+    return "learns from the rows unless strategy='constant', keep_empty_features=True"
+
+
 def _imputer_widens(step: Any) -> str | None:
     """One null turns a frame's integers into floats: narrow ones, into float32."""
     if _gap(step) is None and (dtype := step._fit_dtype).char in "?bBhHiIlLqQef":
@@ -201,7 +211,9 @@ def _imputer_assumes(step: Any) -> str | None:
 
 
 def _indicator_stores(step: Any) -> str | None:
-    is_whole = step.features == "all" and len(step.features_) == step.n_features_in_
+    is_whole = step.features == "all" and (
+        not hasattr(step, "features_") or len(step.features_) == step.n_features_in_
+    )
     return None if is_whole else "learned which columns have gaps: use features='all'"
 
 
@@ -244,6 +256,7 @@ ENTRIES = {
     impute.SimpleImputer: Entry(
         _imputer,
         stores=_imputer_stores,
+        will_store=_imputer_will_store,
         stores_of_frames=_imputer_widens,
         assumes_of_frames=_imputer_assumes,
         keeps_dtype=True,

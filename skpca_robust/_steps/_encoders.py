@@ -55,6 +55,14 @@ def _stores(step: Any) -> str | None:
     return None
 
 
+def _will_store(step: Any) -> str | None:
+    if isinstance(step.categories, str) or step.min_frequency or step.max_categories:
+        return (
+            "learns its categories, or which are rare, from the rows: use SchemaEncoder"
+        )
+    return None
+
+
 def _assumes(step: Any) -> str | None:
     """Another row might have been a null, which these rows do not show."""
     has_numbers = any(kept.dtype.kind in "biuf" for kept in step.categories_)
@@ -69,6 +77,7 @@ ENTRIES = {
     preprocessing.OneHotEncoder: Entry(
         _one_hot,
         stores=_stores,
+        will_store=_will_store,
         assumes_of_frames=_assumes,
         density=_one_hot_density,
         keeps_dtype=True,
@@ -76,6 +85,7 @@ ENTRIES = {
     preprocessing.OrdinalEncoder: Entry(
         lambda step, given: Encoding(np.arange(given.width), step.categories_),
         stores=_stores,
+        will_store=_will_store,
         assumes_of_frames=_assumes,
         keeps_dtype=True,
     ),

@@ -170,6 +170,8 @@ class Entry:
     stores, stores_of_frames, stores_of_sparse
         From the fitted step, to what it keeps of the training rows, or to None; and to
         what more it gives away if they came in a data frame, or in a sparse matrix.
+    will_store
+        From the step, to what its settings would have it keep; None if `stores` tells.
     assumes_of_frames
         From the fitted step, to what must hold of that frame, where no fit can tell.
     density
@@ -192,6 +194,7 @@ class Entry:
     stores: Callable[[Any], str | None] = lambda step: UNKNOWN
     stores_of_frames: Callable[[Any], str | None] = lambda step: None
     stores_of_sparse: Callable[[Any], str | None] = lambda step: None
+    will_store: Callable[[Any], str | None] | None = None
     assumes_of_frames: Callable[[Any], str | None] = lambda step: None
     density: Callable[[Any], tuple[float, float] | None] = lambda step: None
     keeps_index: Callable[[Any], bool] = lambda step: False

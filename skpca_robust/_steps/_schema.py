@@ -81,10 +81,21 @@ class Categories:
         """Return 1 where a row has the category."""
         table, blocks = Table(X), []
         for j, categories in enumerate(self.categories_):
-            known = {value: code for code, value in enumerate(categories)}
+            known = _codes(categories, table.dtypes[j])
             codes = [_or(-1, known.__getitem__, value) for value in _cells(table, j)]
-            blocks.append(np.equal.outer(codes, range(len(known))))
+            blocks.append(np.equal.outer(codes, range(len(categories))))
         return np.hstack(blocks, dtype=np.float64)
+
+
+@np.errstate(over="ignore")
+def _codes(categories: np.ndarray, dtype: str) -> dict[Any, int]:
+    """Return each category's position, also under what a narrower float makes of it."""
+    known = {value: code for code, value in enumerate(categories)}
+    for value, code in list(known.items()):
+        if isinstance(value, float) and value % 1:
+            narrow = float(np.float16(value) if dtype == "e" else np.float32(value))
+            known.setdefault(narrow if narrow % 1 else value, code)
+    return known
 
 
 def _or(default: Any, function: Callable[[Any], Any], value: Any) -> Any:

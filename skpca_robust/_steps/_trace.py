@@ -37,6 +37,10 @@ from ._tree import Step, transform
 NARROW = [*"?bBhHe"]
 
 
+class Unfollowed(ValueError):
+    """A move cannot be followed through a step. What else serves is up to the caller."""
+
+
 @dataclass
 class Trace:
     """How the features answer to the mutable raw columns.
@@ -518,13 +522,11 @@ class _Tracer:
     def _refusal(self, step: Step, signal: Signal, cause: str) -> ValueError:
         movers = np.unique(signal.tags["mover"][signal.is_mutable])
         labels = [self.columns.label(mover) for mover in movers[:5]]
-        return ValueError(
+        return Unfollowed(
             f"{step} {cause}, so a change in the mutable columns that it reads, "
-            f"{labels}, cannot be followed through it. To score the pipeline as it is, "
-            "use attack='search'. Or give them their own branch of a ColumnTransformer: "
-            "an imputer, an encoder or an increasing step such as "
+            f"{labels}, cannot be followed through it. Give them their own branch of a "
+            "ColumnTransformer: an imputer, an encoder or an increasing step such as "
             "FunctionTransformer(np.log1p), with the function itself and not a lambda, "
-            "or np.clip with one number for each end in kw_args, "
             "and then affine steps such as scalers and PCA. If nobody can change "
             "them, leave them out of Threat(mutable=...)."
         )

@@ -116,7 +116,7 @@ class Step:
     @cached_property
     def wrapped(self) -> list["Step"]:
         """The classifiers whose scores it thresholds or calibrates."""
-        name = _joined(self.name, "estimator")
+        name = joined(self.name, "estimator")
         return [parse(inner, name) for inner in self.entry.wraps(self.estimator)]
 
     def sequence(self, samplers: bool = False) -> list["Step"]:
@@ -149,7 +149,7 @@ class Step:
             for name, inner in _estimators_in(key.strip("_"), state[key]):
                 if id(inner) not in seen:
                     seen.add(id(inner))
-                    step = parse(inner, _joined(self.name, name))
+                    step = parse(inner, joined(self.name, name))
                     found.append((step, key != key.strip("_")))
         return found
 
@@ -181,7 +181,7 @@ def parse(estimator: Any, name: str = "", fitted: bool = True) -> Step:
     """Return the tree of a model: as it was `fitted`, if it was, or as it is set."""
 
     def inner(key: str, part: Any) -> Step:
-        return parse(part, _joined(name, key), fitted)
+        return parse(part, joined(name, key), fitted)
 
     if estimator is None or isinstance(estimator, str):
         return Step(name, estimator, "chain")
@@ -291,7 +291,8 @@ def _estimators_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
                 yield from _estimators_in(name, item)
 
 
-def _joined(*names: str) -> str:
+def joined(*names: str) -> str:
+    """Return the name of a step inside others, as `set_params` spells it."""
     return "__".join(filter(None, names))
 
 

@@ -43,6 +43,8 @@ def derived_columns(threat: ResolvedThreat, table: Table) -> Iterator[tuple[int,
     moving = [j for j in varied if j in threat.movable]
     if not (frozen and moving):
         return
+    # A derived column that is listed, and frozen on purpose, would give its own sources.
+    varied = [j for j in varied if j in threat.unlisted or j in moving]
     formulas = [("{a}", a, a) for a in moving]
     if len(moving) * len(varied) <= _MAX_PAIRS:
         formulas += [f for f in product(_FORMS, moving, varied) if f[1] != f[2]]

@@ -93,6 +93,13 @@ def decoded(X: Any) -> Any:
     return X
 
 
+def dictionaries_with_nulls(X: Any) -> list[str]:
+    """Return the names of the columns in which `decoded` makes a difference."""
+    fields = X.schema if is_pyarrow_table(X) else ()
+    coded = (field.name for field in fields if hasattr(field.type, "index_type"))
+    return [name for name in coded if X[name].null_count]
+
+
 def column(frame: Any, position: int) -> list[Any]:
     """Return a column's values, with None or NaN for each gap."""
     if is_pandas_dataframe(frame):

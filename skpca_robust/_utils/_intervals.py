@@ -14,9 +14,11 @@ def rate_interval(hits: int, trials: int) -> Interval:
     return float(low), float(high)
 
 
-def rate_at_least(hits: np.ndarray, trials: np.ndarray | int) -> np.ndarray:
+def rate_at_least(
+    hits: np.ndarray, trials: np.ndarray | int, risk: float = 0.025
+) -> np.ndarray:
     """Return the lower ends of many `rate_interval`s; counts may be fractions."""
-    return np.where(hits > 0, beta.ppf(0.025, hits, trials - hits + 1), 0)
+    return np.where(hits > 0, beta.ppf(risk, hits, trials - hits + 1), 0)
 
 
 def mean_at_least(values: np.ndarray, weights: np.ndarray, extra: float) -> float:

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from ._frames import decoded
 from ._rows import Rows
+from ._text import lookalikes
 
 
 def check_labels(y: Any, rows: Rows) -> np.ndarray:
@@ -24,3 +25,21 @@ def check_labels(y: Any, rows: Rows) -> np.ndarray:
     assert_all_finite(y, input_name="y")
     check_classification_targets(y)
     return y
+
+
+def check_known(y: np.ndarray, classes: np.ndarray, name: str = "y") -> list[Any]:
+    """Return the labels that the model never saw, unless they seem to be its own, recoded.
+
+    A fold may well hold a rare class that its training rows lacked.
+    """
+    shown, known = np.unique(y).tolist(), classes.tolist()
+    if not (unseen := [label for label in shown if label not in known]):
+        return []
+    stands_in = len(shown) == len(known) == 2
+    is_common = np.isin(y, unseen).mean() > max(0.2, 2 / len(y))
+    if stands_in or is_common or lookalikes(unseen, known):
+        raise ValueError(
+            f"{name} has labels that the model never saw, such as {unseen[:5]}; its "
+            f"classes are {known[:10]}. Spell them as in fit, or stratify the split."
+        )
+    return unseen

@@ -15,6 +15,8 @@ from .._utils._extras import import_extra
 from ._certify import Verdicts
 
 _STEPS_PER_EFFORT = 100
+# Veritas numbers a variable's cuts in 16 bits, and does not say when they overflow.
+_MOST_CUTS = 65_000
 # A move goes this share too far, so that no rounding leaves it short of its cell.
 _OVERSHOOT = 1e-9
 
@@ -83,9 +85,13 @@ class _Pruned:
             )
 
         at, *places = of_row(self.splits)
-        variables = self.cells.splits.variable[self.splits.node[at]].tolist()
+        variables, cuts = (
+            self.cells.splits.variable[self.splits.node[at]],
+            self.splits.cut[at],
+        )
+        variables = variables + self.cells.low.shape[1] * _parts(variables, cuts)
         for tree, *split in zip(
-            *places, variables, self.splits.cut[at].tolist(), strict=True
+            *places, variables.tolist(), cuts.tolist(), strict=True
         ):
             trees[tree].split(*split)
         at, *places = of_row(self.leaves)
@@ -94,6 +100,18 @@ class _Pruned:
         ):
             trees[tree].set_leaf_value(place, 0, value)
         return ensemble
+
+
+def _parts(variables: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """Share out each variable's cuts among parts that Veritas can number.
+
+    It takes the parts for unrelated variables, so some cells that it finds are empty.
+    """
+    if len(cuts) <= _MOST_CUTS:
+        return np.zeros_like(variables)
+    pairs, inverse = np.unique(np.c_[variables, cuts], axis=0, return_inverse=True)
+    ranks = np.arange(len(pairs)) - np.searchsorted(pairs[:, 0], pairs[:, 0])
+    return ranks[inverse.ravel()] // _MOST_CUTS
 
 
 class _RowSearch:
@@ -118,6 +136,8 @@ class _RowSearch:
         config.ignore_state_when_worse_than = -self.forest.bar
         config.stop_when_optimal = False
         search = config.get_search(self.forest.trees(veritas, self.row, target))
+        # After any other, such as OUT_OF_MEMORY, the search is incomplete.
+        goes_on = veritas.StopReason.NONE, veritas.StopReason.NO_MORE_OPEN
         done, reason, is_clear = 0, None, True
         while reason != veritas.StopReason.NO_MORE_OPEN:
             if (
@@ -132,7 +152,7 @@ class _RowSearch:
             # New solutions are sorted in among the old, so all are looked at again.
             solutions = map(search.get_solution, range(search.num_solutions()))
             is_clear = self._are_clear(solutions)
-            if self.move.any():
+            if self.move.any() or reason not in goes_on:
                 return False
         return is_clear
 
@@ -163,8 +183,11 @@ class _RowSearch:
         cells, threat = self.forest.cells, self.forest.cells.threat[self.row]
         start = np.where(threat.is_integer, 0, np.nan_to_num(cells.X[self.row]))
         low, high = np.tile([[-np.inf], [np.inf]], len(start))
-        for variable, interval in solution.box().items():
-            low[variable], high[variable] = interval.lo, interval.hi
+        for part, interval in solution.box().items():
+            j = part % len(start)
+            low[j], high[j] = max(low[j], interval.lo), min(high[j], interval.hi)
+        if (low >= high).any():
+            return None, False
         ends = np.array([low, high])
         with np.errstate(over="ignore"):
             single = np.nextafter(ends.astype("f"), np.float32(-np.inf))
@@ -185,7 +208,9 @@ class _RowSearch:
         is_long = np.linalg.norm(move, self.order) > self.radius * (1 + _OVERSHOOT)
         if is_long or (nearest < first).any() or (nearest > last).any():
             return None, True
-        return move * (1 + _OVERSHOOT * ~threat.is_integer), True
+        # In a thin cell, it stops short of the far side.
+        beyond = np.minimum(_OVERSHOOT * abs(move), (high - low) / threat.scale / 2)
+        return move + np.sign(move) * beyond * ~threat.is_integer, True
 
     def _past_holes(
         self, threat: Reach, start: np.ndarray, at: np.ndarray

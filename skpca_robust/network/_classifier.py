@@ -337,7 +337,7 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         features = to_tensor(units(rows), device)
         seed = before["seed"] if before else draw_seed(self.random_state)
         train, valid = split_rows(labels, sample_weight, self.validation_size, seed)
-        prior = prior_strength(self, sample_weight[train], len(classes), units.spread)
+        prior = prior_strength(self, len(train), len(classes), units.spread)
         # A module may count rows, and behind steps equal rows may be attacked unequally.
         can_merge = self.module is None and not (adversary and adversary.n_steps)
         if can_merge and not augmentation and len(train) <= self.batch_size:

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-import numpy as np
-
 _EPOCHS, _STEPS = 100, 1000
 _PATIENT_EPOCHS, _PATIENT_STEPS = 10, 200
 # The precision of a Gaussian prior on each weight, times the number of classes.
 _PRECISION = 20
+# On fewer rows it would outweigh them, and leave a network that ignores its input.
+_LEAST_ROWS = 200
 
 
 def epoch_limits(mlp: Any, n_rows: int) -> tuple[int, int | None]:
@@ -28,16 +28,11 @@ def epoch_limits(mlp: Any, n_rows: int) -> tuple[int, int | None]:
     return most, resolved(mlp.patience, _PATIENT_EPOCHS, _PATIENT_STEPS)
 
 
-def prior_strength(
-    mlp: Any, weights: np.ndarray, n_classes: int, spread: float
-) -> float:
+def prior_strength(mlp: Any, n_rows: int, n_classes: int, spread: float) -> float:
     """Return the weight of half the squared weights, beside the rows' mean loss.
 
     `spread` is the largest deviation of a column: narrow ones need larger weights.
     """
     if not isinstance(mlp.alpha, str) or mlp.module is not None or mlp.weight_decay:
         return 0.0
-    with np.errstate(over="ignore"):
-        # A weight of 2 is a repeated row. Weights that add up to 1 are no single row.
-        count = max(weights.sum(), len(weights))
-    return float(_PRECISION / n_classes * round(min(spread, 1), 3) / count)
+    return _PRECISION / n_classes * round(min(spread, 1), 3) / max(n_rows, _LEAST_ROWS)

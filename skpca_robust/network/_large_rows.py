@@ -4,11 +4,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._dp._step import warn_of
 from .._dp._sums import NoisySums
 
 _LARGE = 100
 # A large row's part in the count, and in the gradient. The squares add up to 1.
 _COUNTED, _TRAINED = 0.28, 0.96
+_TOO_LARGE = (
+    f"Many rows have values beyond ±{_LARGE}, on which private training learns little. "
+    "Divide the columns by public constants, or put DPPCA(standardize=True, bounds=...) "
+    "first. This follows from noised values, and may be published."
+)
 
 
 class LargeRows:
@@ -31,15 +37,12 @@ class LargeRows:
             is_large, _TRAINED
         )
 
-    def warnings(self) -> list[str]:
-        """Return a warning if, beyond the noise, a quarter of the rows are large."""
+    def check(self) -> None:
+        """Refuse a real fit if, beyond the noise, a quarter of the rows are large."""
         (rate, _, noise), n_steps = self.sums.run, self.n_steps
         quarter = _COUNTED * rate * n_steps * len(self.is_large) / 4
-        if self.total < max(quarter, 4.5 * noise * n_steps**0.5):
-            return []
-        return [
-            f"Many rows have values beyond ±{_LARGE}, on which private training learns "
-            "little and may predict one class. Scale the columns to about unit size: "
-            "divide them by public constants, or put DPPCA(standardize=True, bounds=...) "
-            "first. This warning follows from noised values, and costs no privacy."
-        ]
+        if self.total <= max(quarter, 4.5 * noise * n_steps**0.5):
+            return
+        if not self.sums.sampler.is_seeded:
+            raise ValueError(_TOO_LARGE)
+        warn_of([_TOO_LARGE])  # scikit-learn's checks give such rows.

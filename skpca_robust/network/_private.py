@@ -38,10 +38,6 @@ from ._split import ClassWeight, class_weight_of_rows
 from ._upstream import Upstream
 
 _CPU = torch.device("cpu")
-_READ_CLASSES = (
-    "classes was not given, so it is read from y, and the model is not private: a rare "
-    "label betrays its row. Pass the labels that could occur as classes."
-)
 
 
 class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
@@ -54,7 +50,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
 
     To tune it, use :class:`DPGridSearch`. The defaults suit a few dozen columns of about
     unit size, as :class:`DPPCA` gives for pixels in [0, 1], or with ``standardize=True``.
-    There is a warning, at no cost in privacy, if many rows have values beyond ±100.
+    If many rows have values beyond ±100, an unseeded fit is refused, at no cost in privacy.
 
     Parameters
     ----------
@@ -65,8 +61,8 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
     delta : float, default=1e-6
         The budget's delta: well below 1/n, and at least 1e-12 and ``2e-16 * n_steps``.
     classes : collection of labels or None, default=None
-        The labels that could occur, from public knowledge. With None they are read
-        from `y`, with a warning, and the model is not private.
+        The labels that could occur, from public knowledge. They must be given, unless
+        the fit is seeded, and so not private anyway: then None reads them from `y`.
     class_weight : dict, "balanced" or None, default=None
         Weights of the classes; only their ratios count. "balanced" spends one step in 25
         on counting the classes. A dict must come from public knowledge.
@@ -188,7 +184,6 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         rows = check_rows(X)
         classes, labels = self._encode(check_labels(y, rows))
         warn_of(empty_guarantees(epsilon, delta, len(labels)))
-        warn_of([_READ_CLASSES] if self.classes is None else [])
         features = to_tensor(dense(rows, float_dtype(rows)), _CPU)
 
         run = self._event(epsilon, delta)
@@ -221,18 +216,14 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         train_privately(
             network, gradient, n_steps, float(self.learning_rate), self.verbose
         )
+        large.check()
         calibrate_probabilities(network, *examples, weights, sums)
-        warn_of(large.warnings())
         self._keep(network, classes)
         self.noise_multiplier_ = run.noise_multiplier
-        self._spent = Spend(
-            epsilon,
-            delta,
-            len(labels),
-            sums.sampler.is_seeded,
-            stored((run,)),
-            has_read_classes=self.classes is None,
-        )._asdict()
+        spend = Spend(
+            epsilon, delta, len(labels), sums.sampler.is_seeded, stored((run,))
+        )
+        self._record(spend._replace(has_read_classes=self.classes is None))
         record_columns(self, X, rows)
         return self
 
@@ -250,6 +241,14 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"class_weight": None, "sampler": "numpy"} | state)
+
+    def _check_private(self) -> None:
+        is_seeded = self.random_state is not None and self.sampler != "opendp"
+        if self.classes is None and not is_seeded:
+            raise ValueError(
+                "DPMLPClassifier needs classes: read from y, a rare label would betray its "
+                "row. Pass the labels that could occur, from public knowledge."
+            )
 
     def _mechanism(self, delta: float) -> type:
         check_accountable(delta, self._schedule()[1])
@@ -338,3 +337,4 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
             raise ValueError(
                 "class_weight='balanced' takes a step. Raise n_steps above 1."
             )
+        self._check_private()

@@ -3,10 +3,12 @@
 import textwrap
 from typing import Any
 
+from .._utils._text import printable
+
 
 def as_text(value: Any) -> str:
     """Keep matplotlib from reading dollars as maths, or an underscore as "hide me"."""
-    text = str(value).replace("$", r"\$")
+    text = "\n".join(map(printable, str(value).split("\n"))).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
 
 

@@ -1,7 +1,6 @@
 """Share one privacy budget among the steps of a pipeline."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
 from sklearn.model_selection import FixedThresholdClassifier
@@ -11,6 +10,7 @@ from .._dp._events import Event, Gaussian, Laplace, Training
 from .._dp._noise import analytic_sigma
 from .._dp._step import LEAST_EPSILON, PrivateStep, check_budget
 from .._steps._tree import Step, parse
+from ._unfitted import as_names, check_private
 
 Estimator = TypeVar("Estimator")
 Share = tuple[float, float]
@@ -19,7 +19,9 @@ Share = tuple[float, float]
 _TRAINING_WEIGHT = 4
 
 
-def set_privacy_budget(pipeline: Estimator, epsilon: float, delta: float) -> Estimator:
+def set_privacy_budget(
+    pipeline: Estimator, epsilon: float, delta: float, *, public: Collection[str] = ()
+) -> Estimator:
     """Set a pipeline's private steps so that together they spend one budget.
 
     The steps are composed tightly, so their epsilons add up to more than `epsilon`.
@@ -27,8 +29,8 @@ def set_privacy_budget(pipeline: Estimator, epsilon: float, delta: float) -> Est
     keeps its Laplace noise, and its epsilon is simply added.
 
     No row is read. Call this last, before `fit`: the shares depend on the classifier's
-    `sampling_rate` and `n_steps`. Steps that are not private stay so; ask
-    :func:`privacy_report` about the fitted pipeline.
+    `sampling_rate` and `n_steps`. A step that would learn from the rows without noise is
+    refused. Ask :func:`privacy_report` about the fitted pipeline.
 
     Parameters
     ----------
@@ -40,6 +42,8 @@ def set_privacy_budget(pipeline: Estimator, epsilon: float, delta: float) -> Est
         300 is spent.
     delta : float
         The budget's delta, well below one over the number of rows.
+    public : collection of str, default=()
+        The steps that you vouch for, as in :func:`privacy_report`.
 
     Returns
     -------
@@ -69,19 +73,19 @@ def set_privacy_budget(pipeline: Estimator, epsilon: float, delta: float) -> Est
     [0.82, 1.77]
     """
     check_budget(epsilon, delta)
-    epsilon, delta = float(epsilon), float(delta)
+    private_steps(pipeline)
+    check_private([pipeline], as_names(public), will_fit=False)
+    return share_budget(pipeline, float(epsilon), float(delta))
+
+
+def share_budget(pipeline: Estimator, epsilon: float, delta: float) -> Estimator:
+    """Do so for a model that has been checked."""
     steps = private_steps(pipeline)
     mechanisms = [step._mechanism(delta) for step in steps]
     # Calibration rounds, so aim lower until what `fit` will spend is seen to fit.
     aim, cut = epsilon, 1e-4
-    if Training in mechanisms and epsilon > GREATEST_EPSILON:
-        aim = GREATEST_EPSILON
-        warnings.warn(
-            f"Private training can be accounted for up to an epsilon of {aim:g}, so the "
-            f"steps spend that, and not {epsilon:g}. Budgets that protect are below 10.",
-            UserWarning,
-            stacklevel=2,
-        )
+    if Training in mechanisms:
+        aim = min(aim, GREATEST_EPSILON)
     while True:
         budgets = _share(steps, mechanisms, aim, delta)
         events = [step._event(*own) for step, own in zip(steps, budgets, strict=True)]

@@ -1,6 +1,5 @@
 """Reconstruction by an attacker who knows every training row but one."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,12 @@ from ._inverse import Inverse
 from ._leave_one_out import LeaveOneOut
 from ._missing_row import KnownSums, Solver
 from ._raw_columns import N_EXAMPLES, RawColumns
-from ._reconstruction_result import ReconstructionResult, accuracies, beats_baseline
+from ._reconstruction_result import (
+    ReconstructionResult,
+    accuracies,
+    beats_baseline,
+    verdict,
+)
 from ._release import Release, intercept
 from ._scaler_means import ScalerMeans
 
@@ -132,13 +136,9 @@ class InformedReconstructionAttack:
         Returns
         -------
         ReconstructionResult
-            The accuracy, and the estimates of ``members[result.rows]``.
-
-        Warns
-        -----
-        UserWarning
-            If nothing is recovered from a PCA with no known defence. Slightly wrong
-            `members`, or an approximate solver, can hide a leak from this attack.
+            The accuracy, and the estimates of ``members[result.rows]``. If nothing is
+            recovered from a PCA with no known defence, there is no verdict: slightly
+            wrong `members`, or an approximate solver, can hide a leak from this attack.
         """
         release = intercept(estimator, self.n_intercepted)
         seed, sample = draw_seed(self.random_state), release.read(members)
@@ -159,8 +159,6 @@ class InformedReconstructionAttack:
         )
         scalers = audit.scalers.among(release.fitted_steps)
         examined = scalers + [release.step] * (leak or not release.unrepeatable_step)
-        if not leak:
-            _warn_if_undefended(release)
         return ReconstructionResult(
             **accuracies(found.hits, variance),
             features=raw.labels(rule.columns),
@@ -168,7 +166,7 @@ class InformedReconstructionAttack:
             baseline=float(baseline.mean()),
             n_exact=found.n_exact if has_rows else 0,
             exact_features=raw.labels(np.flatnonzero(is_exact)),
-            leak_detected=leak,
+            **verdict(leak, _failure(release) or release.doubt(examined)),
             X_reconstructed=raw.report(found.values, audit.targets),
             rows=audit.targets,
             unexamined=release.unexamined(examined),
@@ -177,24 +175,16 @@ class InformedReconstructionAttack:
         )
 
 
-def _warn_if_undefended(release: Release) -> None:
+def _failure(release: Release) -> str | None:
+    """Say why recovering nothing would be a failed audit, and not privacy."""
     if step := release.unrepeatable_step:
-        advice = (
-            f"{step} gave it training rows that the members do not give again. Audit "
-            "the PCA alone, on the rows that it was fitted on, or use "
-            "MembershipInferenceAttack."
+        return (
+            f"the audit failed: {step} gave the PCA rows that the members do not give "
+            "again, so audit the PCA alone on those, or use MembershipInferenceAttack"
         )
-    elif isinstance(release.pca, DPPCA | SyntheticPCA):
-        return
-    else:
-        advice = (
-            "Check that members are exactly its training rows, unrounded. If its solver is "
-            "approximate, audit a fit by an exact one, such as "
-            "TruncatedSVD(algorithm='arpack')."
-        )
-    warnings.warn(
-        f"No row was recovered from {release.step}. Unless it adds noise, that is a failed "
-        f"audit, not privacy. {advice}",
-        UserWarning,
-        stacklevel=3,
+    if isinstance(release.pca, DPPCA | SyntheticPCA):
+        return None
+    return (
+        "the audit failed, unless this PCA adds noise: give exactly its training rows, "
+        "unrounded, and a fit by an exact solver, such as TruncatedSVD(algorithm='arpack')"
     )

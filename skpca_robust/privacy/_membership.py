@@ -1,28 +1,37 @@
 """Membership inference against a released PCA, or against a classifier's answers."""
 
-import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import islice, repeat
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from .._utils._labels import check_labels
 from .._utils._params import RandomState, check_count, check_flag, draw_seed
 from .._utils._rows import Rows, dense
+from .._utils._searches import is_sent_to_a_worker, stops_a_search
 from .._utils._table import Table
 from ._blockwise import LazyRows
 from ._membership_result import MembershipResult, summarize
-from ._predictions import check_unequal, delta_of, sureness, without_rounding
-from ._raw_columns import check_same_columns
-from ._release import Release, intercept
+from ._predictions import delta_of, is_classifier, prediction_scores, says_nothing
+from ._raw_columns import check_same_columns, check_same_spelling
+from ._release import Release, has_pca, intercept
 from ._scorer import AuditScorer
 from ._shadows import MAX_HELD, N_FOLDS, Candidates
 
 _N_ROUNDS = 2
+_TARGETS = "auto", "pca", "predictions"
+_NEEDS_LABELS = (
+    "This model is equally sure of all rows, so only its mistakes can betray one. "
+    "Pass y_members and y_non_members to evaluate, or y_data to use this as a scorer."
+)
+_NO_LABELS = "none found by confidence, but labels may show one: pass them too"
 
 
 @dataclass(eq=False)
@@ -35,18 +44,19 @@ class MembershipInferenceAttack(AuditScorer):
     the released variances, with what 16 shadow PCAs give with and without it, in
     units of how much those shadows vary.
 
-    With ``target="predictions"`` it audits any classifier by its answers alone. Rows are
-    ranked by their loss (Yeom et al., 2018), or by confidence if no labels are given.
+    A classifier is audited by its answers alone. Rows are ranked by their loss (Yeom et
+    al., 2018), or by confidence if no labels are given.
 
     Parameters
     ----------
     data : {array-like, sparse matrix, data frame} or None, default=None
         For use as a scorer: all the rows given to the search. The members are then
-        these less the validation rows. **A saved search holds its scorers, and so
-        these rows**: share only its ``best_estimator_``.
-    target : {"pca", "predictions"}, default="pca"
+        these less the validation rows. They reach parallel workers, but are not saved:
+        after loading, set `data` and `y_data` again.
+    target : {"auto", "pca", "predictions"}, default="auto"
         What the attacker sees: the first PCA's fitted attributes, or the classifier's
-        probabilities, scores or labels. `calibrate` and `n_intercepted` are for a PCA.
+        probabilities, scores or labels. "auto" tries each that the model has, and
+        reports the worse. `calibrate` and `n_intercepted` are for a PCA.
     y_data : array-like or None, default=None
         The labels of `data`, with which a scorer ranks rows by their loss.
     calibrate : bool, default=True
@@ -93,7 +103,7 @@ class MembershipInferenceAttack(AuditScorer):
 
     data: Any = field(default=None, repr=False)
     _: KW_ONLY
-    target: str = "pca"
+    target: str = "auto"
     y_data: Any = field(default=None, repr=False)
     calibrate: bool = True
     n_intercepted: int | None = None
@@ -103,15 +113,29 @@ class MembershipInferenceAttack(AuditScorer):
     def __post_init__(self) -> None:
         check_flag(self.calibrate, "calibrate")
         check_count(self.n_intercepted, "n_intercepted", optional=True)
-        if self.target not in ("pca", "predictions"):
-            raise ValueError(
-                f"target must be 'pca' or 'predictions', got {self.target!r}."
-            )
+        if self.target not in _TARGETS:
+            raise ValueError(f"target must be one of {_TARGETS}, got {self.target!r}.")
         if self.target == "predictions" and self.n_intercepted is not None:
             raise ValueError(
                 "n_intercepted counts components. Drop it, or use target='pca'."
             )
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A saved search holds its scorers.
+        if is_sent_to_a_worker():
+            return vars(self)
+        return vars(self) | {"data": None, "y_data": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"target": "pca"} | state)  # Formats 1 and 2 have no other.
+
+    def __copy__(self) -> Self:
+        return replace(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return replace(self, random_state=deepcopy(self.random_state, memo))
+
+    @stops_a_search
     def __call__(
         self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None
     ) -> float:
@@ -119,31 +143,33 @@ class MembershipInferenceAttack(AuditScorer):
         if self.data is None:
             raise ValueError(
                 "As a scorer, this attack needs the rows that the search is given: use "
-                "MembershipInferenceAttack(data=X)."
+                "MembershipInferenceAttack(data=X). They are not saved, so after loading, "
+                "set its data again."
             )
-        if self.target == "predictions":
-            whole, held_out = Table.of(self.data), Table.of(X)
-            labels: Any = None, None
-            if self.y_data is not None and y is not None:
-                labels = (
-                    check_labels(self.y_data, whole.data),
-                    check_labels(y, held_out.data),
-                )
-            kept = np.flatnonzero(_not_among(whole, held_out, *labels))
-            own = None if labels[0] is None else labels[0][kept]
-            return -self._by_predictions(
-                estimator, whole.take(kept), held_out, own, labels[1]
-            ).auc
-        release = intercept(estimator, self.n_intercepted)
-        others, data = release.read(X), release.read(self.data)
-        kept = np.flatnonzero(_not_among(data.table, others.table))
-        shape = len(kept), data.inputs.shape[1]
-        members = LazyRows(lambda rows: dense(data.inputs[kept[rows]]), shape, shape[1])
-        # A sampler's choice depends on the order of the fold, which is not known here.
-        if not release.samplers:
-            what = "data less the validation rows"
-            release.check_trained_on(members, np.ones(len(kept)), what)
-        return -self._attack(release, members, others.inputs).auc
+        if isinstance(estimator, BaseEstimator):
+            check_is_fitted(estimator)
+        whole, others = Table.of(self.data), Table.of(X)
+        labels: Any = None, None
+        if self.y_data is not None and y is not None:
+            labels = check_labels(self.y_data, whole.data), check_labels(y, others.data)
+        kept = np.flatnonzero(_not_among(whole, others, *labels))
+        own = None if labels[0] is None else labels[0][kept]
+
+        def read_members(release: Release) -> Rows:
+            inputs = release.read(self.data).inputs
+            shape = len(kept), inputs.shape[1]
+            members = LazyRows(lambda rows: dense(inputs[kept[rows]]), shape, shape[1])
+            # A sampler's choice depends on the order of the fold, which is not known here.
+            if not release.samplers:
+                what = "data less the validation rows"
+                release.check_trained_on(members, np.ones(len(kept)), what)
+            return members
+
+        result = self._audit(
+            estimator, read_members, lambda: whole.take(kept), X, (own, labels[1])
+        )
+        # Whoever can tell the groups apart the wrong way round can tell them apart.
+        return -(1 - result.auc if result.interval[1] < 0.45 else result.auc)
 
     def evaluate(
         self,
@@ -158,16 +184,16 @@ class MembershipInferenceAttack(AuditScorer):
 
         Parameters
         ----------
-        estimator : fitted PCA, or a pipeline or search that holds one
-            The release. Any steps may precede the PCA, samplers too. With
-            ``target="predictions"``, any fitted classifier.
+        estimator : fitted PCA, classifier, pipeline or search
+            The release. Any steps may precede the PCA, samplers too.
         members : array-like, sparse matrix or data frame
             Raw rows that it was fitted on. The attack is strongest with all of them.
         non_members : array-like, sparse matrix or data frame
             Rows that it never saw. They must come from the same source, as from a
             random split: any other difference would pass for a leak.
         y_members, y_non_members : array-like or None, default=None
-            Their labels, which make the audit of predictions much stronger.
+            Their labels, which make the audit of predictions much stronger. Without
+            them, finding nothing there is no verdict.
 
         Returns
         -------
@@ -176,69 +202,91 @@ class MembershipInferenceAttack(AuditScorer):
         """
         if (y_members is None) != (y_non_members is None):
             raise ValueError("Give both y_members and y_non_members, or neither.")
-        if self.target == "predictions":
-            tables = Table.of(members), Table.of(non_members)
-            return self._by_predictions(estimator, *tables, y_members, y_non_members)
-        if y_members is not None:
+        if y_members is not None and "predictions" not in self._targets(estimator):
             raise ValueError(
-                "An audit of the PCA has no use for labels. To audit the classifier, use "
-                "MembershipInferenceAttack(target='predictions')."
+                "An audit of the PCA has no use for labels. Leave them out, or audit a "
+                "classifier, with target='auto' and no n_intercepted."
             )
-        release = intercept(estimator, self.n_intercepted)
-        inputs = release.read(members).inputs
-        n_rows = inputs.shape[0]
-        could_be_all = not release.samplers and n_rows >= (release.n_samples or np.inf)
-        if could_be_all and not release.agrees_with(inputs, np.ones(n_rows)):
-            warnings.warn(
-                "The PCA was not fitted on members: their moments differ, so a leak may "
-                "go unseen. Check their units, and that the two groups are not swapped; "
-                "if a scaler came first, pass the whole pipeline.",
-                UserWarning,
-                stacklevel=2,
-            )
-        return self._attack(release, inputs, release.read(non_members).inputs)
 
-    def _by_predictions(
-        self, model: Any, members: Table, others: Table, y_members: Any, y_others: Any
-    ) -> MembershipResult:
-        scores = np.r_[
-            sureness(model, members, y_members, "y_members"),
-            sureness(model, others, y_others, "y_non_members"),
-        ]
-        scores = without_rounding(scores)
-        if y_members is None:
-            check_unequal(scores)
-        is_member = np.arange(len(scores)) < len(members)
-        seed, unexamined = draw_seed(self.random_state), ("what the model stores",)
-        result = summarize(scores, is_member, delta_of(model), seed, unexamined)
-        if result.interval[1] < 0.45:
-            warnings.warn(
-                "The model is surer of the non-members than of the members, which may be a "
-                "leak. Check that the two groups are not swapped.",
-                UserWarning,
-                stacklevel=3,
-            )
-        return result
+        def read_members(release: Release) -> Rows:
+            inputs = release.read(members).inputs
+            n_rows = inputs.shape[0]
+            is_all = not release.samplers and n_rows >= (release.n_samples or np.inf)
+            if is_all and not release.agrees_with(inputs, np.ones(n_rows)):
+                raise ValueError(
+                    "The PCA was not fitted on members: their moments differ, so a leak "
+                    "could go unseen. Check their units, and that the two groups are not "
+                    "swapped; if a scaler came first, pass the whole pipeline."
+                )
+            check_same_spelling(Table.of(members), Table.of(non_members))
+            return inputs
 
-    def _attack(
-        self, release: Release, members: Rows, others: Rows
+        labels = y_members, y_non_members
+        return self._audit(
+            estimator, read_members, lambda: Table.of(members), non_members, labels
+        )
+
+    def _targets(self, estimator: Any) -> list[str]:
+        if self.target != "auto":
+            return [self.target]
+        if self.n_intercepted is not None or not is_classifier(estimator):
+            return ["pca"]
+        return ["pca"] * has_pca(estimator) + ["predictions"]
+
+    def _audit(
+        self,
+        estimator: Any,
+        read_members: Callable[[Release], Rows],
+        members: Callable[[], Table],
+        others: Any,
+        labels: tuple[Any, Any],
     ) -> MembershipResult:
+        """Attack each target, and return the result that shows most."""
+        targets, seed = self._targets(estimator), draw_seed(self.random_state)
+        found: list[MembershipResult] = []
+        if "pca" in targets:
+            release = intercept(estimator, self.n_intercepted)
+            inputs = read_members(release)
+            scores = self._pca_scores(
+                release, inputs, release.read(others).inputs, seed
+            )
+            is_member = np.arange(len(scores)) < inputs.shape[0]
+            delta = getattr(release.pca, "delta", 0.0)
+            found.append(summarize(scores, is_member, delta, seed, len(targets)))
+            unexamined = release.unexamined([release.step])
+            doubt = release.doubt([release.step])
+        if "predictions" in targets:
+            scores = prediction_scores(
+                estimator, table := members(), Table.of(others), *labels
+            )
+            unexamined = ("what the model stores",)
+            doubt = _NO_LABELS if labels[0] is None else None
+            if not (doubt and says_nothing(scores)):
+                is_member = np.arange(len(scores)) < len(table)
+                delta = delta_of(estimator)
+                found.append(summarize(scores, is_member, delta, seed, len(targets)))
+            elif not (found and found[0].leak_detected):
+                raise ValueError(_NEEDS_LABELS)
+        worst = max(found, key=lambda result: (bool(result.leak_detected), result.auc))
+        return replace(
+            worst,
+            epsilon_lower_bound=max(result.epsilon_lower_bound for result in found),
+            unexamined=unexamined,
+            doubt=next((result.doubt for result in found if result.doubt), doubt),
+        )
+
+    def _pca_scores(
+        self, release: Release, members: Rows, others: Rows, seed: int
+    ) -> np.ndarray:
         candidates = Candidates(release, (members, others))
-        is_member = np.arange(candidates.count) < members.shape[0]
-        seed = draw_seed(self.random_state)
         distances = np.hstack(
             [candidates.distances(candidates.released, b) for b in candidates.blocks()]
         )
-        scores = -distances[0]
-        if self.calibrate:
-            midpoint, spread = self._calibration(candidates, is_member.mean(), seed)
-            scores = ((midpoint - np.log(distances)) / spread).sum(axis=0)
-        delta = getattr(release.pca, "delta", 0.0)
-        result = summarize(
-            scores, is_member, delta, seed, release.unexamined([release.step])
-        )
-        has_classifier = hasattr(release.steps[-1].estimator, "predict")
-        return replace(result, _skips_predictions=has_classifier)
+        if not self.calibrate:
+            return -distances[0]
+        share = members.shape[0] / candidates.count
+        midpoint, spread = self._calibration(candidates, share, seed)
+        return ((midpoint - np.log(distances)) / spread).sum(axis=0)
 
     def _calibration(
         self, candidates: Candidates, member_share: float, seed: int

@@ -1,6 +1,5 @@
 """The outcome of a membership attack, with its uncertainty."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,8 @@ from sklearn.metrics import roc_curve
 
 from .._utils._intervals import Interval, rate_at_least
 from ._summary import describe
+
+_SWAPPED = "non-members look more like members: check that the groups are not swapped"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +35,8 @@ class MembershipResult:
     unexamined : tuple of str
         Each fitted step that the audit did not examine. Any of them may leak, whatever
         the verdict: an imputer or a ``MinMaxScaler`` can hold a row's value.
+    doubt : str or None
+        Why finding nothing would give no verdict, if so.
 
     See Also
     --------
@@ -56,12 +59,17 @@ class MembershipResult:
     scores: np.ndarray
     is_member: np.ndarray
     unexamined: tuple[str, ...] = ()
-    _skips_predictions: bool = False
+    doubt: str | None = None
 
     @property
-    def leak_detected(self) -> bool:
-        """Whether the interval lies above 0.5, or the bound on epsilon above 0."""
-        return self.interval[0] > 0.5 or self.epsilon_lower_bound > 0
+    def leak_detected(self) -> bool | None:
+        """Whether the interval lies above 0.5, or the bound on epsilon above 0.
+
+        None is no verdict: neither does, but there is a `doubt`.
+        """
+        if self.interval[0] > 0.5 or self.epsilon_lower_bound > 0:
+            return True
+        return None if self.doubt else False
 
     def tpr_at(self, fpr: float) -> float:
         """Return the share of members found at a given rate of false alarms.
@@ -69,8 +77,8 @@ class MembershipResult:
         Parameters
         ----------
         fpr : float
-            The highest share of non-members that may be taken for members. There is
-            a warning if that is less than one row.
+            The highest share of non-members that may be taken for members. It must
+            come to one row or more, or be 0.
 
         Returns
         -------
@@ -80,25 +88,21 @@ class MembershipResult:
         if not 0 <= fpr <= 1:
             raise ValueError(f"fpr must be between 0 and 1, got {fpr}.")
         n_others = int((~self.is_member).sum())
-        if fpr * n_others < 1 - 1e-9:
-            warnings.warn(
+        if 0 < fpr * n_others < 1 - 1e-9:
+            raise ValueError(
                 f"{n_others} non-members are too few to tell a false-positive rate of "
-                f"{fpr:g} from 0. Use at least 1 / fpr of them, or a higher rate.",
-                UserWarning,
-                stacklevel=2,
+                f"{fpr:g} from 0. Use at least 1 / fpr of them, or a higher rate."
             )
         false, true, _ = roc_curve(self.is_member, self.scores, drop_intermediate=False)
         return float(true[false <= fpr].max())
 
     def __repr__(self) -> str:
         low, high = self.interval
-        text = describe(
+        return describe(
             self,
             f"AUC {self.auc:.3f}, 95% interval {low:.3f} to {high:.3f}, epsilon at least "
             f"{self.epsilon_lower_bound:.2f}",
         )
-        pointer = "; audit the classifier too, with target='predictions'"
-        return f"{text[:-1]}{pointer})" if self._skips_predictions else text
 
 
 def summarize(
@@ -106,9 +110,13 @@ def summarize(
     is_member: np.ndarray,
     delta: float,
     seed: int,
-    unexamined: tuple[str, ...] = (),
+    n_audits: int = 1,
 ) -> MembershipResult:
-    """Turn the scores of members and non-members into a result."""
+    """Turn the scores of members and non-members into a result.
+
+    If it is the worst of `n_audits`, they share the chance of a false alarm.
+    """
+    risk = 0.025 / n_audits
     members, others = scores[is_member], scores[~is_member]
     ranks = rankdata(scores)
     # For each row, the share of the other group that it beats.
@@ -116,19 +124,22 @@ def summarize(
     losses = (ranks[~is_member] - rankdata(others)) / len(members)
     auc, sizes = float(wins.mean()), (len(members), len(others))
     variance = sum(side.var() / max(len(side) - 1, 1) for side in (wins, losses))
-    margin = float(t.ppf(0.975, max(min(sizes) - 1, 1)) * variance**0.5)
+    margin = float(t.ppf(1 - risk, max(min(sizes) - 1, 1)) * variance**0.5)
     interval = (
-        max(min(auc - margin, _newcombe_bound(auc, *sizes)), 0.0),
-        min(max(auc + margin, 1 - _newcombe_bound(1 - auc, *sizes)), 1.0),
+        max(min(auc - margin, _newcombe_bound(auc, *sizes, risk)), 0.0),
+        min(max(auc + margin, 1 - _newcombe_bound(1 - auc, *sizes, risk)), 1.0),
     )
     rng = np.random.default_rng(seed)
-    bound = _epsilon_bound(rng.permutation(members), rng.permutation(others), delta)
-    return MembershipResult(auc, interval, bound, scores, is_member, unexamined)
+    bound = _epsilon_bound(
+        rng.permutation(members), rng.permutation(others), delta, risk
+    )
+    doubt = _SWAPPED if interval[1] < 0.45 else None
+    return MembershipResult(auc, interval, bound, scores, is_member, doubt=doubt)
 
 
-def _newcombe_bound(auc: float, n_members: int, n_others: int) -> float:
+def _newcombe_bound(auc: float, n_members: int, n_others: int, risk: float) -> float:
     """Return the least AUC from which the observed one is within chance."""
-    z, n_pairs = norm.ppf(0.975), n_members * n_others
+    z, n_pairs = norm.ppf(1 - risk), n_members * n_others
     observed = auc - 0.5 / n_pairs  # corrected for continuity
 
     def excess(true: float) -> float:
@@ -139,7 +150,9 @@ def _newcombe_bound(auc: float, n_members: int, n_others: int) -> float:
     return float(brentq(excess, 0, observed)) if observed > 0 else 0.0
 
 
-def _epsilon_bound(members: np.ndarray, others: np.ndarray, delta: float) -> float:
+def _epsilon_bound(
+    members: np.ndarray, others: np.ndarray, delta: float, risk: float
+) -> float:
     """Invert TPR <= exp(epsilon) FPR + delta, or its mirror image for low scores."""
     if min(len(members), len(others)) < 2:
         return 0.0
@@ -147,8 +160,8 @@ def _epsilon_bound(members: np.ndarray, others: np.ndarray, delta: float) -> flo
     def ratios(found: np.ndarray, missed: np.ndarray, cuts: np.ndarray) -> np.ndarray:
         n_true = len(found) - np.searchsorted(np.sort(found), cuts)
         n_cleared = np.searchsorted(np.sort(missed), cuts)
-        tpr = rate_at_least(n_true, len(found))
-        return (tpr - delta) / (1 - rate_at_least(n_cleared, len(missed)))
+        tpr = rate_at_least(n_true, len(found), risk)
+        return (tpr - delta) / (1 - rate_at_least(n_cleared, len(missed), risk))
 
     trials = []
     for found, missed in ((members, others), (-others, -members)):

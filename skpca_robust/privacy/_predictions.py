@@ -5,35 +5,56 @@ from typing import Any
 import numpy as np
 
 from .._dp._step import PrivateStep
+from .._steps._answers import class_scores, score_method
+from .._steps._order import check_column_order
 from .._steps._tree import parse
-from .._utils._labels import check_labels
+from .._utils._labels import check_known, check_labels
 from .._utils._table import Table
+from ._raw_columns import check_same_columns, check_same_spelling
 
-_TINY, _ROUNDING, _MOST_TIED = 1e-300, 1e-5, 0.9
-_NEEDS_LABELS = (
-    "This model is equally sure of all rows, so only its mistakes can betray one. "
-    "Pass y_members and y_non_members to evaluate, or y_data to use this as a scorer."
-)
+_ROUNDING, _MOST_TIED = 1e-5, 0.9
 
 
-def sureness(model: Any, table: Table, y: Any, name: str) -> np.ndarray:
-    """Return the lead of each row's label; without labels, that of the likeliest class."""
-    if not (hasattr(model, "predict") and hasattr(model, "classes_")):
+def is_classifier(model: Any) -> bool:
+    """Whether it is fitted, and gives labels."""
+    return hasattr(model, "predict") and hasattr(model, "classes_")
+
+
+def prediction_scores(
+    model: Any, members: Table, others: Table, y_members: Any, y_others: Any
+) -> np.ndarray:
+    """Return how sure the model is of each member, and then of each other row."""
+    if not is_classifier(model):
         raise ValueError(
             f"target='predictions' needs a fitted classifier, and this "
             f"{type(model).__name__} is none. To audit a PCA, use target='pca'."
         )
-    classes, labels = np.asarray(model.classes_), None
-    if y is not None:
-        labels = check_labels(y, table.data)
-        if not np.isin(labels, classes).any():
+    classes = np.asarray(model.classes_)
+    if not hasattr(model, "feature_names_in_"):
+        check_same_columns(members, others)
+    for table in (members, others):
+        check_column_order(model, table)
+    check_same_spelling(members, others)
+    if y_members is not None:
+        y_members = check_labels(y_members, members.data)
+        y_others = check_labels(y_others, others.data)
+        check_known(y_others, classes, "y_non_members")
+        if unseen := check_known(y_members, classes, "y_members"):
             raise ValueError(
-                f"No label in {name} is among the model's classes, {classes[:10].tolist()}."
-                " Spell them as in fit."
+                f"y_members has {unseen[:5]}, which the model never saw. Give the rows "
+                "that it was fitted on, with their labels as in fit."
             )
+    pairs = (members, y_members), (others, y_others)
+    leads = np.concatenate([_sureness(model, classes, *pair) for pair in pairs])
+    return _without_rounding(leads)
+
+
+def _sureness(model: Any, classes: np.ndarray, table: Table, labels: Any) -> np.ndarray:
+    """Return the lead of each row's label; without labels, that of the likeliest class."""
+    method = score_method(model, len(classes))
     leads = np.empty(len(table))
     for rows, block in table.blocks():
-        scores = _scores(model, block, classes, y is not None)
+        scores = class_scores(model, method, block, classes)
         is_own = np.arange(len(classes)) == scores.argmax(axis=1)[:, None]
         if labels is not None:
             is_own = labels[rows, None] == classes
@@ -46,34 +67,13 @@ def sureness(model: Any, table: Table, y: Any, name: str) -> np.ndarray:
     return leads
 
 
-def _scores(
-    model: Any, block: Table, classes: np.ndarray, has_labels: bool
-) -> np.ndarray:
-    if hasattr(model, "predict_proba"):
-        return np.log(np.asarray(block.given_to(model.predict_proba), float) + _TINY)
-    shapes = {
-        getattr(s.estimator, "decision_function_shape", "") for s in parse(model).walk()
-    }
-    # With three classes, the scores of the three pairs would pass for theirs.
-    if hasattr(model, "decision_function") and (
-        len(classes) == 2 or "ovo" not in shapes
-    ):
-        scores = np.asarray(block.given_to(model.decision_function), float)
-        scores = np.c_[-scores, scores] / 2 if scores.ndim == 1 else scores
-        if scores.shape[1] == len(classes):
-            return scores
-    if not has_labels:
-        raise ValueError(_NEEDS_LABELS)
-    return 1.0 * (np.asarray(block.given_to(model.predict))[:, None] == classes)
+def says_nothing(confidences: np.ndarray) -> bool:
+    """Whether nearly all are equal, as those of a fully grown tree are."""
+    counts = np.unique(confidences, return_counts=True)[1]
+    return bool(counts.max() > _MOST_TIED * len(confidences))
 
 
-def check_unequal(scores: np.ndarray) -> None:
-    """Refuse confidences that say nothing, such as those of a fully grown tree."""
-    if np.unique(scores, return_counts=True)[1].max() > _MOST_TIED * len(scores):
-        raise ValueError(_NEEDS_LABELS)
-
-
-def without_rounding(scores: np.ndarray) -> np.ndarray:
+def _without_rounding(scores: np.ndarray) -> np.ndarray:
     """Merge scores that differ by rounding, which may follow the group or its dtype."""
     values, positions = np.unique(scores, return_inverse=True)
     is_first = np.r_[True, np.diff(np.arcsinh(values)) > _ROUNDING]

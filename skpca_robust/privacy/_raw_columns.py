@@ -1,6 +1,7 @@
 """A user's table as a matrix of numbers, and such a matrix as a table again."""
 
 from collections import Counter
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from .._utils._frames import Edit, edited, like
 from .._utils._rows import Rows, dense, row_blocks, sample_rows
 from .._utils._table import Table
+from .._utils._text import lookalikes
 from ._blockwise import ColumnStats, LazyRows
 from ._release import Release, Sample
 
 N_EXAMPLES = 500
+_COMMON = 0.02
 
 
 class RawColumns:
@@ -99,3 +102,23 @@ def check_same_columns(first: Table, second: Table) -> None:
             "Members and non-members must have the same columns, in the same order, but "
             f"have {names[0][:8] or first.width} and {names[1][:8] or second.width}."
         )
+
+
+def check_same_spelling(members: Table, others: Table) -> None:
+    """Refuse categories that differ in case or type: that alone would tell the groups."""
+    if members.width != others.width:
+        return
+    for j in members.text(strict=True):
+        label = members.columns.label(j)
+        k = others.columns.names.index(label) if label in others.columns.names else j
+        ours, theirs = (
+            {value for value in column if isinstance(value, str | Real)}
+            for column in (members.column(j), others.column(k))
+        )
+        # Free text may differ by chance, but not in a category that many rows have.
+        for value, own in lookalikes(theirs, ours):
+            if (others.column(k) == value).mean() > _COMMON:
+                raise ValueError(
+                    f"In column {label!r}, the non-members have {value!r} where the "
+                    f"members have {own!r}, which would pass for a leak. Spell them alike."
+                )

@@ -10,6 +10,7 @@ from .._synthesis._draw import check_draw_size, check_synthesizer, synthesize
 from .._utils._levels import find_levels
 from .._utils._params import RandomState, check_count, check_size
 from .._utils._rows import dense, row_blocks
+from .._utils._searches import stops_a_search
 from ._alignment import comparable_units, nearest_rows
 from ._blockwise import ColumnStats, LazyRows, batches
 from ._inverse import Inverse
@@ -20,6 +21,7 @@ from ._reconstruction_result import (
     accuracies,
     beats_baseline,
     beats_control,
+    verdict,
 )
 from ._release import Sample, intercept
 from ._scorer import AuditScorer
@@ -103,6 +105,7 @@ class ReconstructionAttack(AuditScorer):
         check_size(self.tolerance, "tolerance", zero=True)
         check_count(self.n_intercepted, "n_intercepted", optional=True)
 
+    @stops_a_search
     def __call__(
         self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None
     ) -> float:
@@ -156,7 +159,7 @@ class ReconstructionAttack(AuditScorer):
             baseline=float(baseline.mean()),
             n_exact=None,
             exact_features=None,
-            leak_detected=leak,
+            **verdict(leak, release.doubt([release.step])),
             X_reconstructed=raw.report(guessed, rows),
             rows=rows,
             unexamined=release.unexamined([release.step]),

@@ -38,10 +38,11 @@ class ReconstructionResult:
         For the informed attack, the columns that came back that closely in every
         attacked row, apart from those in which the rows all agree. Matches that chance
         can explain are left out, here and in `n_exact`.
-    leak_detected : bool
+    leak_detected : bool or None
         Whether any row or column came back whole, or `accuracy` is above both
         control and baseline, each by a one-sided test at 2.5%. False says that this
-        attack found nothing, not that there is nothing to find.
+        attack found nothing, not that there is nothing to find. None is no verdict: it
+        found nothing, but could not run, or the model has other steps that may leak.
     X_reconstructed : ndarray or data frame of shape (n_attacked_rows, n_features)
         The attacked rows, with guesses in the attacked columns. It is the members' kind
         of table if they hold text, and otherwise an array.
@@ -55,6 +56,8 @@ class ReconstructionResult:
         mix them or merge their values. The PCA may still give something of them away.
     leaking_scalers : tuple of str
         For the informed attack, the steps whose stored means gave rows away.
+    doubt : str or None
+        Why there is no verdict, if so.
 
     See Also
     --------
@@ -78,12 +81,13 @@ class ReconstructionResult:
     baseline: float
     n_exact: int | None
     exact_features: list[Any] | None
-    leak_detected: bool
+    leak_detected: bool | None
     X_reconstructed: Any
     rows: np.ndarray
     unexamined: tuple[str, ...] = ()
     not_undone: tuple[Any, ...] = ()
     leaking_scalers: tuple[str, ...] = ()
+    doubt: str | None = None
 
     def __repr__(self) -> str:
         low, high = self.interval
@@ -123,6 +127,13 @@ def accuracies(hits: np.ma.MaskedArray, shared_variance: float = 0.0) -> dict[st
         "interval": mean_interval(_by_row(hits), shared_variance),
         "per_feature": hits.mean(axis=0).filled(np.nan),
     }
+
+
+def verdict(is_found: bool, doubt: str | None) -> dict[str, Any]:
+    """Return the fields of a result that say whether there is a leak."""
+    if is_found or not doubt:
+        return {"leak_detected": is_found}
+    return {"leak_detected": None, "doubt": doubt}
 
 
 def beats_baseline(hits: np.ma.MaskedArray, baseline: np.ma.MaskedArray) -> bool:

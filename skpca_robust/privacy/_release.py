@@ -17,6 +17,7 @@ from ..projection._pca import PCAProjector
 from ..projection._private import DPPCA
 from ._blockwise import LazyRows
 from ._branch_input import BranchInput
+from ._verdicts import NOT_PRIVATE, judge
 
 
 class Sample(NamedTuple):
@@ -80,6 +81,13 @@ class Release:
     def unexamined(self, examined: Collection[Step]) -> tuple[str, ...]:
         """Name each step that learned from data, but for those `examined`."""
         return tuple(step.label for step in self.fitted_steps if step not in examined)
+
+    def doubt(self, examined: Collection[Step]) -> str | None:
+        """Say why finding nothing in those steps does not clear the model, if so."""
+        others = (step for step in self.fitted_steps if step not in examined)
+        if any(v.verdict == NOT_PRIVATE for s in others for v, *_ in judge(s, ())):
+            return "none found in the PCA, but other steps learn from the rows"
+        return None
 
     def read(self, X: Any) -> Sample:
         """Validate a user's rows, which must have the training columns."""
@@ -200,6 +208,11 @@ def intercept(estimator: Any, n_intercepted: int | None) -> Release:
         if isinstance(pca, DPPCA)
         else Clipping(None, dense(pca.mean_) if is_centred else 0 * ones, ones),
     )
+
+
+def has_pca(estimator: Any) -> bool:
+    """Whether there is a release to intercept."""
+    return _has_pca(_unbranched(parse(estimator).sequence(samplers=True)))
 
 
 def _unbranched(steps: list[Step]) -> list[Step]:

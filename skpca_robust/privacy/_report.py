@@ -11,6 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from .._dp._composition import composed_epsilon
 from .._dp._step import check_budget, empty_guarantees, warn_of
 from .._steps._tree import parse
+from .._utils._text import printable
+from ._unfitted import as_names
 from ._verdicts import (
     IN_A_TRIAL,
     NOT_PRIVATE,
@@ -18,6 +20,7 @@ from ._verdicts import (
     assumptions,
     judge_model,
     rounded_up,
+    vouched_for,
 )
 
 _WIDTH = 88
@@ -62,7 +65,9 @@ class PrivacyReport:
 
     def __repr__(self) -> str:
         table = [("step", "verdict", "why")]
-        table += [(s.name or s.kind, s.verdict, s.reason) for s in self.steps]
+        table += [
+            (printable(s.name or s.kind), s.verdict, s.reason) for s in self.steps
+        ]
         name_width = max(len(name) for name, _, _ in table)
         lines = []
         for name, verdict, reason in table:
@@ -109,7 +114,8 @@ def privacy_report(
         The delta at which to state epsilon. None is the largest of the steps' own.
     public : collection of str, default=()
         The names, as in the report, of steps that you vouch for: they were not fitted
-        on these rows, and treat each row by itself.
+        on these rows, and treat each row by itself. Those that a
+        :class:`DPGridSearch` was given count too.
 
     Returns
     -------
@@ -138,14 +144,14 @@ def privacy_report(
     if delta is not None:
         check_budget(1, delta)
     check_is_fitted(fitted)
-    public = {public} if isinstance(public, str) else set(public)
     # A model's own line has no name, and is printed under its type.
     tree = parse(fitted)
     kinds = {type(step.estimator).__name__ for step in tree.walk() if not step.name}
-    public = {"" if name in kinds else name for name in public}
+    named = {"" if name in kinds else name for name in as_names(public)}
+    public = named | vouched_for(tree)
     findings = dict.fromkeys(judge_model(tree, public))
     steps = _each_once([verdict for verdict, *_ in findings])
-    if missing := public - {step.name for step in steps}:
+    if missing := named - {step.name for step in steps}:
         raise ValueError(
             f"public names {sorted(missing)}, but the steps are "
             f"{[step.name or step.kind for step in steps]}."

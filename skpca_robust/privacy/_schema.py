@@ -1,6 +1,5 @@
 """Encode a raw table from what is declared of it, and from nothing that it holds."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from numbers import Real
@@ -32,7 +31,8 @@ class SchemaEncoder(TransformerMixin, Schema, BaseEstimator):
     ----------
     schema : dict
         ``{column: (low, high)}`` for numbers, as a tuple, and ``{column: [categories]}``
-        for categories, as a list. Take them from public knowledge, and not from the rows.
+        for categories, as a list or a set. Two numbers other than 0 and 1 must be a set.
+        Take them from public knowledge, and not from the rows.
         A column is a name or a position. Columns that are left out are dropped.
 
     Attributes
@@ -48,7 +48,7 @@ class SchemaEncoder(TransformerMixin, Schema, BaseEstimator):
 
     See Also
     --------
-    DPPCA : Its default bounds are those of this output.
+    DPPCA : Takes this output without bounds.
     privacy_report : Calls this step independent.
 
     Examples
@@ -190,6 +190,7 @@ def _checked_range(key: Any, ends: tuple[Any, ...]) -> tuple[float, float]:
 
 
 def _checked_categories(key: Any, declared: Any) -> list[Any]:
+    is_surely_categories = isinstance(declared, set | frozenset | range)
     if isinstance(declared, str) or not isinstance(declared, Iterable):
         declared = []
     elif isinstance(declared, set | frozenset):
@@ -202,11 +203,11 @@ def _checked_categories(key: Any, declared: Any) -> list[Any]:
             "numbers. Leave gaps out of it: they get a mark of their own."
         )
     is_pair = len(values) == 2 and all(isinstance(value, Real) for value in values)
-    if is_pair and values[1] > values[0] + 1:
-        warnings.warn(
-            f"schema has {values} for column {key!r}, which means two categories. For a "
-            f"range, write {tuple(values)}. To keep categories, list the larger first.",
-            UserWarning,
-            stacklevel=3,
+    if is_pair and {*values} != {0, 1} and not is_surely_categories:
+        low, high = sorted(values)
+        raise ValueError(
+            f"schema has {values} for column {key!r}, which could be a range or two "
+            f"categories. Write ({low}, {high}) for the range, or {{{low}, {high}}} for "
+            "the categories."
         )
     return values

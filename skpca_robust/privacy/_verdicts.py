@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._dp._events import Event, restored
 from .._dp._step import Choice, PrivateSearch, PrivateStep, Spend
 from .._steps._entry import PLAIN_COLUMNS, UNKNOWN
-from .._steps._tree import Step
+from .._steps._tree import Step, joined
 from ._indexes import misaligns_under_some_setting
 from ._joins import ANY_DENSITY, DENSE, Density, density, joining_fault
 
@@ -20,7 +20,7 @@ PRIVATE, INDEPENDENT, NOT_PRIVATE = "private", "independent", "not private"
 _LEARNS_NOTHING = "learns nothing from the rows"
 IN_A_TRIAL = "in a trial of the search: "
 _DECLARED = "declared public by the caller; not checked"
-_SEEDED = "its seed gives the noise away: fit with random_state=None"
+SEEDED = "its seed gives the noise away: fit with random_state=None"
 _NOT_SPARSE = (
     "X was not sparse, nor any column of it; otherwise refit with sparse_threshold=0"
 )
@@ -125,9 +125,7 @@ def judge(
     else:
         yield (finding := _judge_leaf(step, is_known, given))
         if choice := _choice_of(step):
-            inner = model._spent["name_in_search"]
-            search = step.name.removesuffix(inner).removesuffix("__")
-            yield from _judge_choice(choice, search, public)
+            yield from _judge_choice(choice, _search_of(step), public)
         if finding[0].verdict != INDEPENDENT:
             return
     inputs = given if given == DENSE or step.role != "branches" else ANY_DENSITY
@@ -197,6 +195,33 @@ def _judge_kept(step: Step, public: Collection[str]) -> Iterator[Finding]:
             yield from _judge_kept(part, public)
 
 
+def kept_faults(search: Step) -> list[StepVerdict]:
+    """Return what is not private among a search's settings, but for frozen steps."""
+    settings = [part for part, is_learned in search.held if not is_learned]
+    frozen = {s.name for part in settings for s in part.walk() if s.role == "frozen"}
+    verdicts = (v for part in settings for v, *_ in _judge_kept(part, frozen))
+    return [verdict for verdict in verdicts if verdict.verdict == NOT_PRIVATE]
+
+
+def vouched_for(tree: Step) -> set[str]:
+    """Return the steps that a search was told are public, under their names here."""
+    names: set[str] = set()
+    for step in tree.walk():
+        if choice := _choice_of(step):
+            search = _search_of(step)
+            names.update(joined(search, name) for name in choice.public)
+            # The search keeps them among its settings too.
+            names.update(joined(search, "estimator", name) for name in choice.public)
+            names.update([joined(search, "param_grid")] * bool(choice.public))
+    return names
+
+
+def _search_of(step: Step) -> str:
+    """Return the name of the model that a search made, of which this is a step."""
+    inner = step.estimator._spent["name_in_search"]
+    return step.name.removesuffix(inner).removesuffix("__")
+
+
 def _is_one_step(step: Step) -> bool:
     """Whether its branches are only how it is read, and it learns nothing."""
     return step.role == "branches" and not step.entry.stores(step.estimator)
@@ -235,9 +260,11 @@ def _finding(
 def _judge_private(step: Step, spend: Spend) -> Finding:
     faults = []
     if spend.is_seeded:
-        faults.append(_SEEDED)
+        faults.append(SEEDED)
     if spend.has_read_classes:
         faults.append("its classes were read from y: give classes")
+    if spend.was_tuned:
+        faults.append("a search chose its settings on the rows: use DPGridSearch")
     if faults:
         return _finding(step, NOT_PRIVATE, "; ".join(faults))
     noise = " and ".join(map(str, restored(spend.events)))
@@ -264,7 +291,7 @@ def _judge_choice(
     """Yield the same lines wherever this search is met, so that it counts once."""
     name, token = "DPGridSearch", choice.token
     if choice.is_seeded:
-        yield StepVerdict(name, name, NOT_PRIVATE, _SEEDED, np.inf, 0.0), None, token
+        yield StepVerdict(name, name, NOT_PRIVATE, SEEDED, np.inf, 0.0), None, token
     else:
         reason = (
             f"{_budget(choice)}, in all, for {choice.n_candidates} trials and this fit"
@@ -272,7 +299,7 @@ def _judge_choice(
         verdict = StepVerdict(name, name, PRIVATE, reason, choice.epsilon, choice.delta)
         yield verdict, Cost(restored(choice.events), choice.n_samples), token
     for inner, kind, reason in choice.faults:
-        name = "__".join(filter(None, (search, inner)))
+        name = joined(search, inner)
         line = NOT_PRIVATE, IN_A_TRIAL + reason, np.inf
         if name in public:
             line = INDEPENDENT, _DECLARED, 0.0

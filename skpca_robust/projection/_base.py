@@ -1,6 +1,6 @@
 """What all projectors share: the transform, feature names and tags."""
 
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._utils._params import check_flag
 from .._utils._rows import check_rows, float_dtype, row_blocks
-from ._spectrum import Spectrum
+from ._spectrum import Spectrum, is_ratio
 
 
 class BaseProjector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -130,8 +130,7 @@ class BasePCA(BaseProjector):
         check_flag(self.center, "center")
         check_flag(self.reconstruct, "reconstruct")
         wanted: Any = self.n_components
-        is_ratio = isinstance(wanted, Real) and not isinstance(wanted, Integral)
-        if not (is_ratio and 0 < wanted < 1):
+        if not (is_ratio(wanted) and 0 < wanted < 1):
             check_n_components(
                 wanted, n_features, n_samples, "a ratio between 0 and 1, "
             )

@@ -13,15 +13,20 @@ from .._utils._rows import (
 )
 from ._base import BasePCA
 from ._moments import Moments, large_offset
-from ._spectrum import check_gram_side, decompose, decompose_wide, prefers_dual
+from ._spectrum import (
+    about_the_mean,
+    check_gram_side,
+    decompose,
+    decompose_wide,
+    prefers_dual,
+)
 
 
 class PCAProjector(BasePCA):
     """Project rows onto the leading eigenvectors of their Gram matrix X'X.
 
     Unlike :class:`sklearn.decomposition.PCA`, it does not subtract the mean
-    unless asked. The first component then points roughly at the mean, "variance"
-    means the second moment about zero, and a ratio keeps fewer components.
+    unless asked, so the first component points roughly at the mean.
     ``center=True`` gives scikit-learn's answer. Sums are taken in float64, in
     blocks, so memory maps and sparse matrices are never copied whole. Up to 2,000
     columns, those in tiny units keep their digits beside those in huge ones.
@@ -30,7 +35,7 @@ class PCAProjector(BasePCA):
     ----------
     n_components : int, float or None, default=None
         A count; or a ratio in (0, 1), for the fewest components that explain that
-        share of the variance; or None, for ``min(n_samples, n_features)``.
+        share of the variance about the mean; or None, for ``min(n_samples, n_features)``.
     center : bool, default=False
         Whether to subtract the mean.
     reconstruct : bool, default=False
@@ -48,9 +53,11 @@ class PCAProjector(BasePCA):
     n_samples_ : int
         The number of training rows.
     explained_variance_ : ndarray of shape (n_components,)
-        The eigenvalues, divided by ``n_samples_ - 1``.
+        The eigenvalues, divided by ``n_samples_ - 1``. Unless ``center=True``, they are
+        second moments about 0.
     explained_variance_ratio_ : ndarray of shape (n_components,)
-        The eigenvalues, as shares of the sum of all of them.
+        Each component's share of the variance about the mean. Unless ``center=True``,
+        they need not be in order.
     n_features_in_ : int
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of str
@@ -73,9 +80,7 @@ class PCAProjector(BasePCA):
     >>> from skpca_robust import PCAProjector
     >>> X = load_digits().data / 16
     >>> PCAProjector(0.9).fit_transform(X).shape
-    (1797, 9)
-    >>> PCAProjector(0.9, center=True).fit(X).n_components_
-    21
+    (1797, 21)
     """
 
     _sums: dict[str, Any] | None
@@ -155,7 +160,7 @@ class PCAProjector(BasePCA):
         return self
 
     def _update(self, rows: Rows, earlier: dict[str, Any] | None) -> None:
-        shift = large_offset(rows) if self.center else np.zeros(rows.shape[1])
+        shift = large_offset(rows)
         blocks = (block for _, block in row_blocks(rows))
         sums = Moments.of(blocks, earlier["shift"] if earlier else shift)
         if not np.isfinite(sums.gram.diagonal()).all():
@@ -165,7 +170,16 @@ class PCAProjector(BasePCA):
             sums += Moments(self.n_samples_, **earlier)
         scatter, mean = sums.scatter(self.center)
         limit = min(sums.n_rows, len(mean))
-        spectrum = decompose(scatter, self.n_components, limit, is_exact=True)
+        spectrum = decompose(
+            scatter, self.n_components, limit, is_exact=True, is_centred=self.center
+        )
+        if not self.center:
+            upper = np.triu(sums.scatter(True)[0])
+            V, squares = spectrum.components, upper.diagonal()
+            variances = 2 * (V @ upper * V).sum(axis=1) - V**2 @ squares
+            spectrum = about_the_mean(
+                spectrum, variances, squares.sum(), self.n_components
+            )
         self._keep(spectrum, mean, sums.n_rows)
         self._sums = {"gram": sums.gram, "total": sums.total, "shift": sums.shift}
 

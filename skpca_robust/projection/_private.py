@@ -10,6 +10,7 @@ from scipy import linalg
 from sklearn.utils.validation import check_is_fitted
 
 from .._dp._accounting import SharedAccountant
+from .._dp._curation import check_assumed, check_not_read, clipping_warnings
 from .._dp._denoise import variance_shares
 from .._dp._domain import (
     BoxDomain,
@@ -18,7 +19,6 @@ from .._dp._domain import (
     NormDomain,
     check_radius,
     domain_of,
-    row_norms,
 )
 from .._dp._events import Event, Gaussian, Laplace, stored
 from .._dp._noise import Mechanism, gram_sensitivity
@@ -38,12 +38,11 @@ from .._utils._rows import (
     Rows,
     check_finite,
     check_rows,
-    column_range,
     record_columns,
     row_blocks,
 )
 from ._base import BasePCA
-from ._spectrum import check_gram_side, decompose, gram_matrix
+from ._spectrum import check_gram_side, decompose, gram_matrix, is_ratio
 
 _ALL_NOISE = (
     "The components are mostly noise: no eigenvalue stands clear of what the noise "
@@ -68,15 +67,17 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
     Parameters
     ----------
     n_components : int, float or None, default=None
-        As in :class:`PCAProjector`. A ratio is applied to the noised spectrum.
+        As in :class:`PCAProjector`. A ratio is applied to the noised spectrum, and
+        needs `center` or `standardize`.
     epsilon : float, default=1.0
         The privacy budget of one `fit`, with all that it estimates on the way.
     delta : float, default=1e-6
         Above 0, the analytic Gaussian mechanism is used. With 0, it is the
         Laplace mechanism, which needs far more noise.
-    bounds : (low, high) or dict, default=(0, 1)
+    bounds : (low, high), dict or None, default=None
         The range that training rows are clipped to. Each side is a number, one
         number a column, or a mapping from column names. Never read it off the data.
+        None assumes that they lie in [0, 1], and refuses any that do not.
     data_norm : float, "auto" or None, default=None
         If given, training rows are scaled down to this Euclidean norm instead, and
         `bounds` is not used. A tight value means much less noise. "auto" finds one
@@ -115,7 +116,7 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
         inflates the leading ones.
     explained_variance_ratio_ : ndarray of shape (n_components,)
         An estimate of each component's share of the clipped rows' variance, with
-        that inflation taken out.
+        that inflation taken out. With no mean, it is of their second moment about 0.
     noise_scale_ : float
         The scale of the noise on the diagonal of the Gram matrix: sigma for the
         Gaussian mechanism, and b for the Laplace one.
@@ -153,7 +154,7 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
         *,
         epsilon: float = 1.0,
         delta: float = 1e-6,
-        bounds: Bounds | None = (0, 1),
+        bounds: Bounds | None = None,
         data_norm: float | str | None = None,
         center: bool = False,
         standardize: bool = False,
@@ -199,7 +200,11 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
         columns = Columns.of(X, rows)
         domain = self._domain(columns)
         warn_of(empty_guarantees(self.epsilon, self.delta, n_samples))
-        warn_of(_clipping_warnings(rows, columns, domain))
+        if isinstance(domain, BoxDomain) and self.bounds is None:
+            check_assumed(rows, columns, domain)
+        elif isinstance(domain, BoxDomain) and self.random_state is None:
+            check_not_read(rows, columns, domain)
+        warn_of(clipping_warnings(rows, columns, domain))
         self._spend(self.epsilon, self.delta)
         noise_warnings = self._release(rows, domain)
         record_columns(self, X, rows)
@@ -278,15 +283,16 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
     def _record_spend(self, n_samples: int, sampler: Sampler) -> None:
         budget = float(self.epsilon), float(self.delta)
         events = stored((self._event(*budget),))
-        self._spent = Spend(*budget, n_samples, sampler.is_seeded, events)._asdict()
+        self._record(Spend(*budget, n_samples, sampler.is_seeded, events))
 
     def _domain(self, columns: Columns) -> Domain | None:
         """Return the public set that raw rows are clipped to, if there is one."""
+        bounds = (0, 1) if self.bounds is None else self.bounds
         if self.standardize:
-            return domain_of(columns, self.bounds, None)
+            return domain_of(columns, bounds, None)
         if isinstance(self.data_norm, str):
             return None
-        return domain_of(columns, self.bounds, self.data_norm)
+        return domain_of(columns, bounds, self.data_norm)
 
     def _clipping(self) -> Clipping:
         """Return the way that the fit took rows into the Gram matrix."""
@@ -309,6 +315,12 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
             check_size(self.data_norm, "data_norm")
             check_radius(self.data_norm, "data_norm")
         check_sampler(self.sampler)
+        is_share = is_ratio(self.n_components) and 0 < self.n_components < 1  # type: ignore[operator]
+        if is_share and not (self.center or self.standardize):
+            raise ValueError(
+                f"n_components={self.n_components} is a share of the variance about the "
+                "mean, which DPPCA must buy. Set center=True, or give a count."
+            )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Fill in what a model saved without `standardize` lacks."""
@@ -321,26 +333,3 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
             unit = noise.scale(gram_sensitivity(self.n_features_in_, 1, noise.order))
             self.data_norm_ = (self.noise_scale_ / unit) ** 0.5
             self._record_spend(self.n_samples_, sampler)
-
-
-def _clipping_warnings(
-    rows: Rows, columns: Columns, domain: Domain | None
-) -> list[str]:
-    """Tell the curator of heavy clipping. This reads the rows without noise."""
-    secret = "This warning depends on the data, so do not publish it."
-    if isinstance(domain, BoxDomain):
-        if breach := columns.breach(*column_range(rows), domain.low, domain.high):
-            return [
-                f"Rows were clipped, which biases the components: {breach}. Rescale X "
-                f"(pixels: X / 255), or set bounds or data_norm in its units. {secret}"
-            ]
-    elif domain is not None:
-        norms = np.concatenate([row_norms(block) for _, block in row_blocks(rows)])
-        # The slack lets a data_norm near the median pass, which is a good choice.
-        if np.mean(norms > 1.25 * domain.norm) > 0.5:
-            return [
-                f"Rows were clipped: data_norm={domain.norm:g} shrinks most of them, so "
-                "the mean and the variances come out too small. Raise it, or use "
-                f"data_norm='auto'. {secret}"
-            ]
-    return []

@@ -1,7 +1,7 @@
 """Gram matrices in float64, and their leading eigenpairs."""
 
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ MAX_GRAM_SIDE = 10_000
 # smaller with six digits. Jacobi's method keeps them all, at many times the cost.
 _GRADED_RATIO = 1e10
 _MAX_JACOBI_SIDE = 2_000
+_LOST = 1e-13
 
 
 class Spectrum(NamedTuple):
@@ -45,11 +46,17 @@ def gram_matrix(blocks: Iterable[np.ndarray], side: int) -> np.ndarray:
 
 
 def decompose(
-    gram: np.ndarray, n_components: Any, limit: int, *, is_exact: bool = False
+    gram: np.ndarray,
+    n_components: Any,
+    limit: int,
+    *,
+    is_exact: bool = False,
+    is_centred: bool = True,
 ) -> Spectrum:
     """Decompose an upper triangle; keep a count, a ratio, or (None) `limit`.
 
-    `is_exact` says that no noise was added, so that no eigenvalue is negative.
+    `is_exact` says that no noise was added, so that no eigenvalue is negative. Unless it
+    `is_centred`, a ratio is left to `about_the_mean`.
     """
     side = len(gram)
     is_count = isinstance(n_components, Integral)
@@ -62,14 +69,35 @@ def decompose(
             gram, lower=False, driver="evr" if few else "evd", **few
         )
         values, vectors = values[::-1], vectors.T[::-1]
+        if is_exact:
+            _check_digits(gram.diagonal(), values[:count], n_components)
     values = np.maximum(values[:count], 0)
     # Noise inflates the positive eigenvalues, but leaves the trace unbiased.
     total = max(np.trace(gram), values[0], np.finfo(float).tiny)
     explained = np.minimum(np.cumsum(values / total), 1)
-    if n_components is not None and not is_count:
+    if is_ratio(n_components) and is_centred:
         count = min(int(np.searchsorted(explained, n_components)) + 1, limit)
     ratios = np.minimum(values / total, 1 - np.r_[0, explained[:-1]])
     return Spectrum(_fix_signs(vectors[:count]), values[:count], ratios[:count])
+
+
+def about_the_mean(
+    spectrum: Spectrum, variances: np.ndarray, total: float, n_components: Any
+) -> Spectrum:
+    """Give uncentred components their shares of the variance, and cut them at a ratio."""
+    ratios = variances.clip(0) / max(total, variances.sum(), np.finfo(float).tiny)
+    count = len(ratios)
+    if is_ratio(n_components) and ratios.any():
+        count = int(np.searchsorted(np.cumsum(ratios), n_components)) + 1
+    elif is_ratio(n_components):
+        count = 1
+    components, eigenvalues = (part[:count].copy() for part in spectrum[:2])
+    return Spectrum(components, eigenvalues, ratios[:count])
+
+
+def is_ratio(n_components: Any) -> bool:
+    """Whether it asks for a share of the variance."""
+    return isinstance(n_components, Real) and not isinstance(n_components, Integral)
 
 
 def prefers_dual(rows: Rows) -> bool:
@@ -97,18 +125,44 @@ def decompose_wide(
                 mean[span] = block.mean(axis=1)
             yield block - mean[span, None]
 
-    dual = decompose(gram_matrix(blocks(), n_samples), n_components, n_samples)
+    gram = gram_matrix(blocks(), n_samples)
+    dual = decompose(gram, n_components, n_samples, is_centred=center)
+    least, most = column_range(rows)
+    _check_digits(np.maximum(-least, most) ** 2, dual.eigenvalues, n_components)
     directions = np.vstack([block @ dual.components.T for block in blocks()])
     # QR normalises, and completes the basis where the data has too low a rank.
     basis, _ = linalg.qr(directions, mode="economic", overwrite_a=True)
-    return dual._replace(components=_fix_signs(basis.T)), mean
+    spectrum = dual._replace(components=_fix_signs(basis.T))
+    if center:
+        return spectrum, mean
+    scores, total = np.zeros((len(spectrum.components), n_samples)), 0.0
+    for span, block in row_blocks(columns):
+        block = block - block.mean(axis=1, keepdims=True)
+        scores += spectrum.components[:, span] @ block
+        total += np.square(block).sum()
+    variances = np.square(scores).sum(axis=1)
+    return about_the_mean(spectrum, variances, total, n_components), mean
 
 
 def _needs_jacobi(squares: np.ndarray) -> bool:
     """Whether columns with these squared sizes are too far apart for `eigh`."""
+    return _is_graded(squares) and squares.shape[-1] <= _MAX_JACOBI_SIDE
+
+
+def _is_graded(squares: np.ndarray) -> bool:
     least = squares.min(where=squares > 0, initial=np.inf)
-    is_graded = squares.max() / _GRADED_RATIO > least
-    return bool(is_graded and squares.shape[-1] <= _MAX_JACOBI_SIDE)
+    return bool(squares.max() / _GRADED_RATIO > least)
+
+
+def _check_digits(squares: np.ndarray, kept: np.ndarray, n_components: Any) -> None:
+    """Refuse components that are all rounding, because some columns swamp the others."""
+    is_lost = kept[-1] < _LOST * kept[0] and not is_ratio(n_components)
+    if is_lost and _is_graded(squares):
+        raise ValueError(
+            f"With over {_MAX_JACOBI_SIDE:,} columns, those that are 100,000 times smaller "
+            "than others lose their digits, and so would the last components. Scale the "
+            "columns first, or keep fewer components."
+        )
 
 
 def _jacobi_eigenpairs(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

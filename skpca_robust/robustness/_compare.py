@@ -16,7 +16,7 @@ from .._utils._params import draw_seed
 from .._utils._table import Table
 from .._utils._weights import check_sample_weight
 from ._comparison_result import ComparisonResult
-from ._metrics import Metric
+from ._metrics import Metric, check_weights
 from ._result import RobustnessResult
 from ._scorer import RobustnessScorer
 
@@ -118,14 +118,15 @@ def compare_robustness(
     scorers = _scorers(shared, models, attack)
     # Checked here, so that no model is blamed for them.
     labels = check_labels(y, Table.of(X).data)
-    weights = check_sample_weight(sample_weight, len(labels))
+    check_sample_weight(sample_weight, len(labels))
 
     results = {}
     for name, model in models.items():
         with _naming(name):
             results[name] = scorers[name].evaluate(model, X, y, sample_weight)
     first = next(iter(results.values()))
-    scored = shared._metric(labels[first.rows], weights[first.rows])
+    weights = check_weights(sample_weight, len(labels), first.rows)
+    scored = shared._metric(labels[first.rows], weights)
     return ComparisonResult(
         results=results,
         lead={name: result.score - first.score for name, result in results.items()},

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._utils._intervals import Interval
+from .._utils._text import printable
 from ._result import RobustnessResult
 
 # The least and the most that a figure can be on the scored rows; None if unknown.
@@ -72,7 +73,9 @@ class ComparisonResult:
         for name, result in self.results.items():
             low, high = self.lead_interval[name]
             lead = [lead_text(result, first), f"{100 * low:+.1f} to {100 * high:+.1f}"]
-            head, *rest = textwrap.wrap(str(name), 24, subsequent_indent="  ") or [""]
+            head, *rest = textwrap.wrap(
+                printable(name), 24, subsequent_indent="  "
+            ) or [""]
             scores = [head, f"{result.clean_score:.1%}", score_text(result)]
             table.append(scores + (lead if len(table) > 1 else ["", ""]))
             table += [[line, "", "", "", ""] for line in rest]

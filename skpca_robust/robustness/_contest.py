@@ -15,7 +15,6 @@ from .._model._decision import Margins
 from .._model._predictor import Batch, Predictor
 from .._verification._certify import Verdicts
 from ._breaks import Breaks
-from ._doubts import warn_if_flat
 from ._families import FAMILIES
 from ._variants import Variants, variants
 
@@ -101,8 +100,6 @@ class Contest:
             model, ball = around(pipeline, trial.batch, trial.norm, trial.radius)
             self.seems_exact &= self._is_ours and not pipeline.obstacle
             self.seems_exact = self.seems_exact and family.cannot_miss(model, ball)
-            if pipeline.obstacle and family.has_gradients:
-                warn_if_flat(model, pipeline.parts.last)
             ball = (
                 pipeline.storable(trial.batch, ball) if family.has_gradients else ball
             )

@@ -1,6 +1,6 @@
 """Score a table block by block, under a scorer's settings."""
 
-import warnings
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,23 +10,28 @@ from sklearn.utils import gen_batches
 from sklearn.utils.multiclass import unique_labels
 from tqdm.auto import tqdm
 
+from .._evasion._blind import FEW_COLUMNS
 from .._evasion._registry import Context, is_default, is_search
 from .._geometry._device import check_device
 from .._model._export import export
 from .._model._predictor import Predictor, Setting
 from .._model._reading import read_model
 from .._model._swaps import MAX_LISTED
+from .._model._tripwire import Misread
+from .._steps._order import check_column_order
 from .._threat._resolved import ResolvedThreat
 from .._threat._threat import Threat, budgets
-from .._utils._labels import check_labels
+from .._utils._labels import check_known, check_labels
 from .._utils._params import draw_seed
 from .._utils._rows import sample_rows
 from .._utils._table import Table
 from .._verification._certify import DEFAULT_EFFORT
 from ._breaks import Breaks
 from ._contest import Block, Budgets, Contest
-from ._doubts import warn_if_constant, warn_if_unseen
+from ._doubts import warn_if_constant, warn_of_unseen, warn_of_weak_attack
 from ._families import FAMILIES
+
+_N_TRIED, _N_CHECKED = 32, 8
 
 
 class Evaluation(Contest):
@@ -48,11 +53,21 @@ class Evaluation(Contest):
         setting = Setting(resolved, self.budgets, self.table, self.rows, self.y, device)
         attack = settings.attack
         pipeline = read_model(estimator, setting, is_search(attack), effort > 0)
+        if not effort and is_default(attack):
+            pipeline = _unless_misread(pipeline, setting)
+        if pipeline.family == "opaque":
+            pipeline.read(
+                self.table.take(self.rows[:_N_TRIED])
+            )  # It may give no labels.
+        check_column_order(estimator, self.table)
         _check_settings(pipeline, attack, effort)
         pipeline.preprocessing.check_threat(self.table)
+        if not effort:
+            _check_searchable(pipeline, attack)
+        warn_of_weak_attack(attack, [norm for norm, _ in self.budgets])
+        warn_of_unseen(check_known(self.y, pipeline.rule.labels))
         # unique_labels also refuses text against numbers.
         labels = unique_labels(self.y, pipeline.rule.labels)
-        warn_if_unseen(labels, pipeline.rule.labels)
         self._attacking = labels[resolved.attacking(labels)]
 
         def module() -> torch.nn.Module:
@@ -69,7 +84,7 @@ class Evaluation(Contest):
 
     def blocks(self) -> Iterator[Block]:
         """Yield the rows in blocks, so that working memory stays flat."""
-        answers, quiet = set(), not self.settings.verbose
+        answers, quiet = Counter[Any](), not self.settings.verbose
         with tqdm(total=len(self.rows), unit="row", disable=quiet) as progress:
             for span in gen_batches(len(self.rows), self.block_rows):
                 batch = self.pipeline.read(self.table.take(self.rows[span]))
@@ -78,7 +93,8 @@ class Evaluation(Contest):
                 correct = predicted == y
                 yield Block(span, batch, correct, correct & np.isin(y, self._attacking))
                 progress.update(len(y))
-        warn_if_constant(answers, self.y[self.rows])
+        if self.settings.metric != "balanced_accuracy":
+            warn_if_constant(answers, self.y[self.rows])
 
     def check_exact(self, block: Block, unbroken: np.ndarray, limits: Budgets) -> None:
         """Go on seeming exact only if these rows are proved: rounding may hide a break."""
@@ -89,14 +105,28 @@ class Evaluation(Contest):
         try:
             proved = self.prove(block, unbroken, limits, self.no_breaks(len(unbroken)))
             self.seems_exact = bool((proved == unbroken).all())
-        except ValueError as error:
+        except ValueError:
             self.seems_exact = False
-            warnings.warn(f"The score is not exact. {error}", UserWarning, stacklevel=2)
 
     def adversarial_rows(self, found: Breaks) -> Any:
         """Return the scored rows with each break applied, in the user's terms."""
         reading, as_array = self.pipeline.preprocessing, self.settings.threat is None
         return found.applied(self.table, self.rows, reading, as_array)
+
+
+def _unless_misread(pipeline: Predictor, setting: Setting) -> Predictor:
+    """Turn to a search, if the model does otherwise than the attack would assume."""
+    is_solved = pipeline.family in ("linear", "trees") and not pipeline.is_sampled
+    norm, radius = max(setting.budgets, key=lambda budget: budget[1])
+    if not (is_solved and radius and len(pipeline.threat.movable)) or pipeline.obstacle:
+        return pipeline
+    batch = pipeline.read(setting.table.take(setting.rows[:_N_CHECKED]))
+    around = pipeline.around(batch, norm, np.full((len(batch.X), 1), radius))
+    try:
+        FAMILIES[pipeline.family].check(pipeline, batch, *around)
+    except Misread as error:
+        return Predictor(pipeline.parts, setting, str(error))
+    return pipeline
 
 
 def _check_settings(pipeline: Predictor, attack: Any, effort: int) -> None:
@@ -108,26 +138,41 @@ def _check_settings(pipeline: Predictor, attack: Any, effort: int) -> None:
         )
     if effort and pipeline.obstacle:
         raise ValueError(pipeline.obstacle)
-    if guessed := pipeline.preprocessing.guessed:
-        cause = (
-            f"The model does not show which categories it knows in columns "
-            f"{guessed[:5]}, so only those that the dtype of X lists are tried"
+    reading = pipeline.preprocessing
+    if effort and reading.guessed:
+        raise ValueError(
+            f"The model does not show all the categories that it knows in columns "
+            f"{reading.guessed[:5]}, so nothing can be proved. List the swaps in "
+            "Threat(transitions=...). LightGBM forgets negative or rare codes, unless it "
+            "is fitted on pandas' category dtype."
         )
-        fix = "List the swaps in Threat(transitions=...)."
-        if pipeline.preprocessing.traced.forgotten - {*pipeline.threat.transitions}:
-            cause = (
-                f"LightGBM was fitted on gaps, on negative or rare codes, or in several "
-                f"fits, in columns {guessed[:5]}. It keeps no list of those codes, so only "
-                "the ones in X are tried"
-            )
-            fix += " Or fit it on pandas' category dtype."
-        if effort:
-            raise ValueError(f"{cause}, which proves nothing. {fix}")
-        warnings.warn(f"{cause}, and the score may flatter. {fix}", stacklevel=2)
+    if reading.unshown:
+        raise ValueError(
+            f"Neither the model nor X shows all the categories of columns "
+            f"{reading.unshown[:5]}, so swaps would be missed. List them in "
+            "Threat(transitions=...), or fit and score on pandas' category dtype."
+        )
     if effort and (doubt := pipeline.preprocessing.doubt):
         raise ValueError(f"This model cannot be certified. {doubt}")
     if effort and pipeline.preprocessing.swaps.listed is None:
         raise ValueError(
             f"A certificate tries every swap, and there are over {MAX_LISTED}. Lower "
             "max_swaps, list fewer categorical columns, or use certify=False."
+        )
+
+
+def _check_searchable(pipeline: Predictor, attack: Any) -> None:
+    """Refuse a search that has nothing to guide it, and too much room to cover."""
+    width, room = len(pipeline.threat.movable), None
+    is_sampled = is_search(attack) or pipeline.is_sampled
+    if is_sampled and width > FEW_COLUMNS and not pipeline.is_enumerable:
+        room = f"{width} moving columns", f"at most {FEW_COLUMNS} of them"
+    has_gradients = FAMILIES[pipeline.family].has_gradients
+    if pipeline.preprocessing.swaps.listed is None and not has_gradients:
+        room = f"over {MAX_LISTED} ways to swap", "fewer swaps"
+    if room and not pipeline.is_graded:
+        raise ValueError(
+            f"The answers of {pipeline.parts.last} take too few values to guide a search "
+            f"through {room[0]}, so the score would be far too high. Narrow the threat to "
+            f"{room[1]}, or score a model with finer probabilities."
         )

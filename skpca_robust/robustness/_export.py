@@ -25,17 +25,19 @@ def to_torch(estimator: Any, X: Any = None) -> nn.Module:
 
     It is made of stock torch layers, and of the user's own module if the classifier
     has one, so it loads without this package and exports to ONNX. The steps must be
-    affine. It fills no gaps: a row with NaN gets NaN logits.
+    affine. It fills gaps as the pipeline does; a gap that the pipeline refuses gives NaN
+    logits.
 
     Parameters
     ----------
     estimator : fitted classifier, pipeline or search
         With a linear classifier or a network, which may have a moved threshold.
     X : {array-like, data frame} of shape (n_samples, n_features), default=None
-        Some rows. The module is centred on them, which keeps float32 accurate far from
-        0, and it is refused unless it gives the classes of `predict` on them, but for
-        near ties. They are needed if the first step does not record how many columns
-        it takes.
+        Some rows. The module is refused unless it gives the classes of `predict` on
+        them, but for near ties. It holds none of their values, but unless the model is
+        private, it may be centred on a round number near them, which keeps float32
+        accurate. They are needed if the first step does not record how many columns it
+        takes.
 
     Returns
     -------
@@ -60,7 +62,7 @@ def to_torch(estimator: Any, X: Any = None) -> nn.Module:
     tensor([0, 1])
     """
     parts, table = Parts.of(estimator), None if X is None else Table.of(X)
-    layers, rule, centre = export(parts, table)
+    layers, rule, centre = export(parts, table, fills_gaps=True)
     if isinstance(layers[-1], Logits):
         _unwrap(layers, layers[-1], centre)
     for _, block in table.blocks() if table else ():
@@ -72,12 +74,17 @@ def _check_against_predict(
     parts: Parts, layers: nn.Module, rule: Rule, table: Table
 ) -> None:
     tree, steps, last, _ = parts
-    has_gaps = np.isnan(np.delete(table.floats, table.text(), axis=1)).any(axis=1)
-    if has_gaps.all() or isinstance(tree.estimator, nn.Module):
+    if isinstance(tree.estimator, nn.Module):
         return
-    table = table.take(np.flatnonzero(~has_gaps))
-    inputs = torch.tensor(np.nan_to_num(table.floats), dtype=torch.float32)
+    values = table.floats.copy()
+    values[:, table.text()] = 0
+    inputs = torch.tensor(values, dtype=torch.float32)
     scores = layers(inputs.clone())
+    is_taken = ~(scores.isnan().any(dim=1) & inputs.isnan().any(dim=1))
+    if not is_taken.any():
+        return
+    table = table.take(np.flatnonzero(is_taken))
+    inputs, scores = inputs[is_taken], scores[is_taken]
     # Any two rows differ by a move, which each step must follow as it was read.
     rows = np.arange(len(table))[:64]
     pairs = table.take(np.r_[rows, np.roll(rows, 1)])

@@ -1,7 +1,6 @@
 """Which attack and which certifier serve each family of model."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -18,7 +17,6 @@ from .._verification._certify import (
     certify_network,
 )
 from .._verification._trees import certify_trees
-from ._doubts import warn_if_troubled
 
 
 class Family(NamedTuple):
@@ -59,9 +57,7 @@ FAMILIES = {
         n_rows=2**16,
         precisions=(1e-6, 1e-6),
     ),
-    "network": Family(
-        partial(attack_network, report=warn_if_troubled), efforts=(0, DEFAULT_EFFORT)
-    ),
+    "network": Family(attack_network, efforts=(0, DEFAULT_EFFORT)),
     "trees": Family(
         attack_trees,
         check_trees,
@@ -71,7 +67,7 @@ FAMILIES = {
         precisions=(1e-3, 1e-3),
     ),
     # It always has an obstacle to a proof.
-    "other": Family(partial(attack_other, report=warn_if_troubled)),
+    "other": Family(attack_other),
     "opaque": Family(
         attack_blindly,
         lambda pipeline, batch, model, ball: (model, ball),

@@ -102,6 +102,7 @@ def rows_by_label(y: np.ndarray, weights: np.ndarray) -> dict[Any, np.ndarray]:
 
 
 def check_weights(sample_weight: Any, n_rows: int, scored: np.ndarray) -> np.ndarray:
-    """Return the weights of the scored rows."""
+    """Return the weights of the scored rows, at a size whose sums cannot overflow."""
     weights = check_sample_weight(sample_weight, n_rows)
-    return check_sample_weight(weights[scored], len(scored))
+    weights = check_sample_weight(weights[scored], len(scored))
+    return np.ldexp(weights, -np.frexp(weights.max())[1])

@@ -20,6 +20,7 @@ from .._threat._threat import (
 )
 from .._utils._columns import Bounds, PerFeature
 from .._utils._params import RandomState, check_count, draw_seed
+from .._utils._searches import stops_a_search
 from ._breaks import Breaks
 from ._contest import own_autograd_state
 from ._evaluation import Evaluation
@@ -143,6 +144,7 @@ class RobustnessScorer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(without_old_default(state))
 
+    @stops_a_search
     def __call__(
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
     ) -> float:

@@ -14,6 +14,7 @@ from .._model._origins import unlisted_origins
 from .._model._predictor import Setting
 from .._model._reading import read_model
 from .._model._swaps import MAX_LISTED
+from .._steps._order import check_column_order
 from .._threat._backward import BackwardThreat
 from .._threat._resolved import ResolvedThreat
 from .._threat._threat import Threat, budgets
@@ -56,6 +57,7 @@ class Checker:
             self._check_labels(pipeline.rule.labels)
             pipeline.goals = labels[forward.attacking(labels)]
         if is_fit:
+            check_column_order(estimator, table)
             reading.check_threat(table)
             for backward in self.threats:
                 with suppress(ValueError):  # `check` warns of each such row.

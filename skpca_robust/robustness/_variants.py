@@ -1,20 +1,20 @@
 """A block's rows as they are, and under each swap of categories."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import torch
+from sklearn.utils import gen_batches
 
 from .._evasion._search import cross_entropy, loss_gradient
 from .._model._local import LocalModel
 from .._model._pipeline import FittedPipeline
 from .._model._predictor import Batch, Predictor
-from .._model._swaps import KEEP, MAX_LISTED, Swaps
+from .._model._swaps import KEEP
 from .._utils._rows import BLOCK_SIZE
 from .._utils._table import Table
 
-_N_PROPOSED_SWAPS, _FEW_ROWS = 64, 256
+_N_PROPOSED_SWAPS, _BEAM, _FEW_ROWS = 64, 16, 256
 
 Variants = tuple[np.ndarray, np.ndarray, Batch]
 
@@ -67,29 +67,42 @@ def all_variants(pipeline: Predictor, table: Table) -> Variants | None:
 
 def _options(pipeline: Predictor, batch: Batch, codes: np.ndarray) -> np.ndarray:
     swaps = pipeline.preprocessing.swaps
-    if swaps.listed is None and isinstance(pipeline, FittedPipeline):
+    if swaps.listed is not None:
+        return np.broadcast_to(swaps.listed, (len(codes), *swaps.listed.shape))
+    if isinstance(pipeline, FittedPipeline):
         return _ranked(pipeline, batch, codes)
-    listed = _drawn(swaps) if swaps.listed is None else swaps.listed
-    return np.broadcast_to(listed, (len(codes), *listed.shape))
+    rows = np.arange(len(codes))[:, None]
+    return np.array([_searched(pipeline, batch.take(i), codes[i]) for i in rows])
 
 
-def _drawn(swaps: Swaps) -> np.ndarray:
-    warnings.warn(
-        f"There are over {MAX_LISTED} ways to swap and no gradient to rank them, so only "
-        "that many are drawn, and the score may flatter. Lower max_swaps, or list fewer "
-        "categorical columns.",
-        UserWarning,
-        stacklevel=2,
+def _searched(pipeline: Predictor, row: Batch, codes: np.ndarray) -> np.ndarray:
+    """Return the swaps that do one row's scores most harm, adding a column at a time."""
+    swaps, margins = pipeline.preprocessing.swaps, pipeline.margins(row)
+    owners = np.repeat(range(len(swaps.sizes)), swaps.sizes)
+    ends = np.concatenate([np.arange(size) for size in swaps.sizes])
+    beam = none = np.full((1, len(swaps.sizes)), KEEP)
+    met, harms = (
+        [none.repeat(_N_PROPOSED_SWAPS, 0)],
+        [np.full(_N_PROPOSED_SWAPS, -np.inf)],
     )
-    rng, shape = np.random.default_rng(0), (MAX_LISTED, len(swaps.sizes))
-    # A column is chosen as often as it has categories.
-    ranks = (
-        (rng.exponential(size=shape) * np.reciprocal(np.add(swaps.sizes, 1e-9)))
-        .argsort()
-        .argsort()
-    )
-    codes = rng.integers(np.maximum(swaps.sizes, 1), size=shape)
-    return np.where((ranks < swaps.max_swaps) & (codes < swaps.sizes), codes, KEEP)
+    for _ in range(swaps.max_swaps):
+        starts, added = np.nonzero(beam[:, owners] == KEEP)
+        tries = beam[starts]
+        tries[np.arange(len(tries)), owners[added]] = ends[added]
+        if not len(tries := np.unique(tries[swaps.allows(codes, tries)], axis=0)):
+            break
+        harm = np.empty(len(tries))
+        for span in gen_batches(len(tries), max(1, BLOCK_SIZE // pipeline.width)):
+            copies = np.zeros(len(tries[span]), int)
+            table = swaps.apply(row.table.take(copies), tries[span])
+            scores = pipeline.tensor(pipeline.scores(table))
+            own = margins[torch.from_numpy(copies).to(scores.device)]
+            harm[span] = own(scores).numpy(force=True)
+        beam = tries[np.argsort(-harm, kind="stable")[:_BEAM]]
+        met.append(tries)
+        harms.append(harm)
+    order = np.argsort(-np.concatenate(harms), kind="stable")
+    return np.concatenate(met)[order[:_N_PROPOSED_SWAPS]]
 
 
 def _ranked(pipeline: FittedPipeline, batch: Batch, codes: np.ndarray) -> np.ndarray:

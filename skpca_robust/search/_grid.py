@@ -2,7 +2,7 @@
 
 import secrets
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Self
 
 import numpy as np
@@ -31,7 +31,15 @@ from .._utils._labels import check_labels
 from .._utils._params import RandomState
 from .._utils._table import Table
 from ..privacy._budget import private_steps
-from ..privacy._verdicts import NOT_PRIVATE, assumptions, judge_model
+from ..privacy._unfitted import as_names, check_private
+from ..privacy._verdicts import (
+    NOT_PRIVATE,
+    SEEDED,
+    StepVerdict,
+    assumptions,
+    judge_model,
+    kept_faults,
+)
 from ._plan import plan_search
 from ._scores import best_candidate, check_scoring, scored_share
 
@@ -65,6 +73,9 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
     scoring : {"accuracy", "balanced_accuracy"} or RobustnessScorer, default="accuracy"
         What to maximise. A scorer takes the rows one at a time, on a random sample of
         about its `max_samples`, or of 500 if that is None.
+    public : collection of str, default=()
+        The steps that you vouch for, as in :func:`privacy_report`. Any other that would
+        learn from the rows without noise is refused.
     random_state : int, RandomState or None, default=None
         Seeds the noise on the scores, for tests. Leave it None for a real release.
     verbose : bool, default=False
@@ -108,6 +119,7 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
         epsilon: float,
         delta: float,
         scoring: Any = "accuracy",
+        public: Collection[str] = (),
         random_state: RandomState = None,
         verbose: bool = False,
     ) -> None:
@@ -116,8 +128,12 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
         self.epsilon = epsilon
         self.delta = delta
         self.scoring = scoring
+        self.public = public
         self.random_state = random_state
         self.verbose = verbose
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"public": ()} | state)
 
     def fit(self, X: Any, y: Any) -> Self:
         """Spend the budget: try each candidate, choose one, and fit it afresh.
@@ -142,6 +158,9 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
         candidates = [
             clone(self.estimator).set_params(**clone(p, safe=False)) for p in grid
         ]
+        steps = [step for model in candidates for step in private_steps(model)]
+        check_private(candidates, public := as_names(self.public), will_fit=True)
+        _refuse(kept_faults(parse(self, fitted=False)))
         table = Table(X if hasattr(X, "shape") else _as_array(X))
         y = check_labels(y, table.data)
         if not len(y):
@@ -151,7 +170,6 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
             candidates, epsilon, delta, scored_share(self.scoring, len(y))
         )
 
-        steps = [step for model in candidates for step in private_steps(model)]
         is_safe = any(getattr(step, "sampler", "") == "opendp" for step in steps)
         sampler, best = (
             Sampler.of("opendp" if is_safe else "numpy", self.random_state),
@@ -160,7 +178,7 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
         # A trial's noise is expected to be large, and the final fit repeats the rest.
         with warnings.catch_warnings(action="ignore"):
             for model in tqdm(plan.trials, unit="trial", disable=not self.verbose):
-                model.fit(table.copy(), y)
+                _refuse(_faults(model.fit(table.copy(), y), public))
         if plan.scoring:
             sums = NoisySums(plan.scoring, sampler)
             best = best_candidate(
@@ -168,9 +186,14 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
             )
         final = plan.finals[best].fit(X, y)
 
-        faults = dict.fromkeys(f for model in plan.trials for f in _faults(model))
+        _refuse(_faults(final, public))
+        faults = dict.fromkeys(
+            (fault.name, fault.kind, fault.reason)
+            for model in plan.trials
+            for fault in _faults(model, public)
+        )
         assumed = (
-            text for model in plan.trials for text in assumptions(parse(model), ())
+            text for model in plan.trials for text in assumptions(parse(model), public)
         )
         self._choice = Choice(
             secrets.randbits(62),
@@ -182,6 +205,7 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
             stored(plan.events),
             list(faults),
             list(dict.fromkeys(assumed)),
+            public,
         )._asdict()
         for step in parse(final).walk():
             if isinstance(step.estimator, PrivateStep) and hasattr(
@@ -306,6 +330,16 @@ def _as_array(X: Any) -> np.ndarray:
     return np.asarray(X) if hasattr(X, "__array__") else np.array(X, dtype=object)
 
 
-def _faults(model: Any) -> list[tuple[str, str, str]]:
-    verdicts = (verdict for verdict, *_ in judge_model(parse(model), ()))
-    return [(v.name, v.kind, v.reason) for v in verdicts if v.verdict == NOT_PRIVATE]
+def _faults(model: Any, public: Collection[str]) -> list[StepVerdict]:
+    verdicts = (verdict for verdict, *_ in judge_model(parse(model), public))
+    return [verdict for verdict in verdicts if verdict.verdict == NOT_PRIVATE]
+
+
+def _refuse(faults: list[StepVerdict]) -> None:
+    """Raise the first, but for a seed: that is how a test is made to repeat."""
+    for fault in faults:
+        if not fault.reason.startswith(SEEDED):
+            raise ValueError(
+                f"The search would not be private. Step {fault.name!r} ({fault.kind}): "
+                f"{fault.reason}."
+            )

@@ -8,7 +8,7 @@ from .._dp._composition import calibrate, composed_epsilon, gaussian_epsilon
 from .._dp._events import Event, OneOf, Training
 from .._dp._noise import analytic_sigma
 from .._dp._step import LEAST_EPSILON
-from ..privacy._budget import planned_events, set_privacy_budget
+from ..privacy._budget import planned_events, share_budget
 
 # Shares of the Gaussian cost, (sensitivity / noise)², which adds up over queries.
 TRIALS_SHARE, SCORES_SHARE = 0.3, 0.05
@@ -38,7 +38,7 @@ def plan_search(
         return own
 
     def with_budget(own: float) -> list[Any]:
-        return [set_privacy_budget(clone(model), own, delta) for model in candidates]
+        return [share_budget(clone(model), own, delta) for model in candidates]
 
     trials, scoring, aim = [], None, epsilon
     choice: tuple[Event, ...] = ()

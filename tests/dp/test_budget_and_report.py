@@ -137,8 +137,7 @@ def test_rare_draws_get_a_budget_that_holds():
 def test_an_epsilon_that_overflows_the_accountant():
     pipe = make_pipeline(pca(epsilon=720), mlp(sampling_rate=1)).fit(X, Y)
     assert 720 < privacy_report(pipe).epsilon < 730
-    with pytest.warns(UserWarning, match="up to an epsilon of 300.*not 720"):
-        set_privacy_budget(pipe, 720, 1e-6)
+    set_privacy_budget(pipe, 720, 1e-6)
     assert 299 < privacy_report(pipe.fit(X, Y)).epsilon <= 300
 
 
@@ -213,14 +212,13 @@ def test_a_step_called_independent_is_the_same_on_other_rows(step):
     assert abs(clone(step).fit(0 * X).transform(X) - pipe[0].transform(X)).max() == 0
 
 
-@pytest.mark.filterwarnings("ignore:classes was not given", "ignore:An unseeded")
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (mlp(classes=None), "classes were read"),
+        (mlp(classes=None, random_state=0), "classes were read"),
         (mlp(random_state=0), "seed"),
         (RidgeClassifier(), "not known"),
-        (BaggingClassifier(mlp(), n_estimators=1), "not known"),
+        (BaggingClassifier(mlp(random_state=0), n_estimators=1), "not known"),
         (GridSearchCV(mlp(), {"n_steps": [40]}, cv=2), "its choice"),
         (GridSearchCV(mlp(), {"n_steps": [40]}, cv=2, refit=False), "its choice"),
     ],

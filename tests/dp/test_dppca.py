@@ -146,19 +146,17 @@ def test_the_mean_takes_a_tenth_of_the_budget(delta, domain):
 @pytest.mark.parametrize("domain", [{"bounds": (-1, 1)}, {"data_norm": 5**0.5}])
 def test_an_outlier_moves_the_release_by_at_most_the_sensitivity(released_gram, domain):
     other = np.vstack([1e6 * np.ones(5), X[1:]])
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", "Rows were clipped")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Rows were clipped")
         first, second = (
             released_gram(DPPCA(random_state=0, **domain), rows) for rows in (X, other)
         )
-    assert len(caught) == ("bounds" in domain)
     change = first - second
     assert 1 < np.linalg.norm(change + np.triu(change, 1).T) <= 2**0.5 * 5
 
 
-@pytest.mark.parametrize("center", [False, True])
-def test_fitted_attributes_come_from_the_noised_matrix(released_gram, center):
-    pca = DPPCA(0.9, epsilon=20, center=center, random_state=0)
+def test_fitted_attributes_come_from_the_noised_matrix(released_gram):
+    pca = DPPCA(0.9, epsilon=20, center=True, random_state=0)
     gram = released_gram(pca, X)
     values, vectors = (part[..., ::-1] for part in np.linalg.eigh(gram, "U"))
     m = pca.n_components_
@@ -192,7 +190,7 @@ def test_captures_98_percent_of_the_exact_variance(real_data, name, m, data_norm
 def test_fit_changes_neither_the_data_nor_the_parameters():
     rows, pca = 3 * X, DPPCA(2, center=True, bounds=[[0] * 5, [1] * 5], random_state=0)
     params = copy.deepcopy(pca.get_params())
-    with pytest.warns(UserWarning, match="clipped.*column 0.*X / 255"):
+    with pytest.warns(UserWarning, match="clipped.*column 0.*Rescale"):
         assert_array_equal(pca.fit_transform(rows), pca.fit(rows).transform(rows))
     assert_array_equal(rows, 3 * X)
     assert pca.get_params() == params
@@ -212,7 +210,7 @@ def test_numpys_global_seed_does_not_fix_the_noise():
         ({"epsilon": 0}, "epsilon"),
         ({"epsilon": np.inf}, "finite"),
         ({"delta": 1}, "below 1"),
-        ({"bounds": None}, "finite bounds, or data_norm"),
+        ({"n_components": 0.9}, "share of the variance.*center=True"),
         ({"bounds": (0, np.inf)}, "finite bounds, or data_norm"),
         ({"data_norm": 0}, "data_norm"),
         ({"data_norm": "median"}, "a number, 'auto' or None"),
@@ -223,7 +221,10 @@ def test_numpys_global_seed_does_not_fix_the_noise():
         ({"data_norm": 1e-170, "standardize": True}, "Rescale"),
         ({"bounds": (0, 1e-170)}, "Rescale"),
         ({"bounds": (-1e200, 1e200)}, "Rescale"),
-        ({"bounds": None, "data_norm": 1, "standardize": True}, "always needs bounds"),
+        (
+            {"bounds": (0, None), "data_norm": 1, "standardize": True},
+            "always needs bounds",
+        ),
         ({"sampler": "secure"}, "sampler must be"),
     ],
 )

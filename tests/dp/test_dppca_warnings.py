@@ -86,11 +86,11 @@ def test_noise_is_not_counted_as_explained_variance(rows, epsilon):
 
 
 @silent
-def test_a_seed_from_an_ensemble_gets_a_warning():
+def test_a_seed_from_an_ensemble_is_refused():
     member = make_pipeline(DPPCA(2, data_norm=5), RidgeClassifier())
-    with pytest.warns(UserWarning, match="BaggingClassifier.*saved with the model"):
+    with pytest.raises(ValueError, match=r"ensemble.*saved with the model"):
         BaggingClassifier(member, n_estimators=1).fit(DIGITS, DIGITS[:, 20] > 0.5)
-    assert clone(DPPCA(random_state=0)).set_params(random_state=1).random_state == 1
+    assert clone(DPPCA()).set_params(random_state=1).random_state == 1
 
 
 @pytest.mark.parametrize("epsilon", [1e-6, 1e-3, 1, 1e3])

@@ -10,10 +10,12 @@ import polars as pl
 import pytest
 import skops.io
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.metrics import balanced_accuracy_score
-from sklearn.model_selection import FixedThresholdClassifier
-from sklearn.preprocessing import StandardScaler
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import skpca_robust as sr
 from skpca_robust._dp._composition import composed_epsilon
@@ -115,7 +117,7 @@ def test_no_rows_term_in_the_scores_is_longer_than_1(monkeypatch, n_models, n_gr
 def test_without_noise_the_leads_are_those_of_balanced_accuracy():
     passes, y = RNG.random((900, 3)) < [0.5, 0.6, 0.9], np.arange(900) < 100
     recalls = (passes[y].mean(axis=0) + passes[~y].mean(axis=0)) / 2
-    leads = noised_leads(passes * 1.0, [y, ~y], sums_of(1, 1, 0))
+    leads = noised_leads(passes * 1.0, [y, ~y], sums_of(1, 1, 1e-30))
     assert np.corrcoef(leads, recalls)[0, 1] == pytest.approx(1)
 
 
@@ -156,19 +158,71 @@ def test_the_report_counts_the_search_once_wherever_it_is_met(fitted):
     assert sr.privacy_report(refitted).epsilon > 3.8
 
 
-def test_a_trial_that_is_not_private_spoils_the_whole():
+@pytest.mark.parametrize(
+    "step",
+    [
+        StandardScaler(),
+        SimpleImputer(),
+        SimpleImputer(strategy="constant"),
+        OneHotEncoder(),
+        MissingIndicator(),
+        FunctionTransformer(lambda rows: rows - rows.mean(axis=0)),
+        FrozenEstimator(StandardScaler().fit(X)),
+        make_column_transformer((StandardScaler(), [0]), remainder="passthrough"),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_a_step_that_is_not_private_is_refused_before_a_row_is_read(step):
     estimator = sr.Pipeline([("scale", "passthrough"), *pipeline().steps])
-    grid = [
-        {"scale": [StandardScaler()], "pca__n_components": [1], "mlp__n_steps": [1]},
-        {},
-    ]
-    grid[0]["mlp__learning_rate"] = [1e-9]
-    found = search(grid, estimator).fit(X, Y * (X[:, 0] > -3))
-    assert found.best_params_ == {}
-    for model in (found, found.best_estimator_):
-        assert "in a trial of the search" in repr(report := sr.privacy_report(model))
-        assert not report.is_private
+    with pytest.raises(ValueError, match=r"step 'scale.*is not private"):
+        search([{}, {"scale": [step]}], estimator).fit(None, None)
+    with pytest.raises(ValueError, match=r"step 'scale.*is not private"):
+        sr.set_privacy_budget(estimator.set_params(scale=step), 1, 1e-6)
+
+
+def test_what_only_a_fit_shows_is_refused_too():
+    rows = np.c_[X[:, :2], np.arange(len(X)) % 6]
+    words = OneHotEncoder(categories=[range(6)], handle_unknown="ignore"), [2]
+    joined = make_column_transformer(words, remainder="passthrough")
+    found = search(estimator=sr.Pipeline([("join", joined), *pipeline().steps]))
+    with pytest.raises(ValueError, match=r"would not be private.*sparse_threshold=0"):
+        found.fit(rows, Y)
+    assert not hasattr(found, "best_estimator_")
+    with pytest.raises(ValueError, match="fitted beforehand"):
+        search(estimator=pipeline().fit(X, Y)).fit(X, Y)
+
+
+def test_a_seeded_search_runs_and_is_not_private():
     assert not sr.privacy_report(search(random_state=0).fit(X, Y)).is_private
+
+
+@pytest.mark.parametrize("is_in_grid", [False, True])
+def test_a_public_step_stays_public_in_the_report(is_in_grid):
+    frozen = FrozenEstimator(StandardScaler().fit(X[:50] + 1))
+    first = "passthrough" if is_in_grid else frozen
+    estimator = sr.Pipeline([("scale", first), *pipeline().steps])
+    grid = {"mlp__n_steps": [9, 20]} | ({"scale": [frozen]} if is_in_grid else {})
+    found = search(grid, estimator, public=["scale"]).fit(X, Y)
+    for model in (found, found.best_estimator_, sr.Pipeline([("s", found)])):
+        assert 2.9 < sr.privacy_report(model).epsilon <= 3
+    outer = sr.Pipeline([("scale", StandardScaler().fit(X)), ("s", found)])
+    assert not sr.privacy_report(outer).is_private
+
+
+def test_no_word_covers_a_step_that_the_search_itself_would_fit():
+    estimator = sr.Pipeline([("scale", StandardScaler()), *pipeline().steps])
+    with pytest.raises(ValueError, match="FrozenEstimator"):
+        search(estimator=estimator, public=["scale"]).fit(X, Y)
+    with pytest.raises(ValueError, match=r"public names \['scaler'\]"):
+        sr.set_privacy_budget(estimator, 1, 1e-6, public="scaler")
+
+
+def test_the_winner_of_an_ordinary_search_is_not_private():
+    found = GridSearchCV(pipeline(), {"mlp__n_steps": [9, 20]}, cv=2).fit(X, Y)
+    report = sr.privacy_report(found.best_estimator_)
+    assert not report.is_private
+    assert "DPGridSearch" in repr(report)
+    assert sr.privacy_report(clone(found.best_estimator_).fit(X, Y)).is_private
 
 
 def test_a_refit_does_not_clear_the_trials():
@@ -176,19 +230,6 @@ def test_a_refit_does_not_clear_the_trials():
     assert repr(sr.privacy_report(found)).count("its seed") == 1
     found.best_estimator_.set_params(mlp__random_state=None).fit(X, Y)
     assert not sr.privacy_report(found).is_private
-
-
-def test_a_trials_step_is_declared_public_by_its_whole_name():
-    inner = search(
-        {"mlp__n_steps": [9, 20]},
-        sr.Pipeline([("scale", StandardScaler()), *pipeline().steps]),
-    )
-    model = sr.Pipeline(
-        [("scale", FrozenEstimator(StandardScaler().fit(X))), ("s", inner)]
-    )
-    model.fit(X, Y)[-1].best_estimator_.steps[0] = ("scale", "passthrough")
-    assert not sr.privacy_report(model, public=["scale"]).is_private
-    assert sr.privacy_report(model, public=["scale", "s__scale"]).epsilon <= 3
 
 
 def test_a_scorers_generator_does_not_count_the_rows():

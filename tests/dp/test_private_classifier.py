@@ -164,8 +164,10 @@ def test_classes_are_public_whatever_y_holds():
     mlp = quick(classes=["c", "a", "a longer name"]).fit(X, ["c"] * len(X))
     assert mlp.classes_.tolist() == ["a", "a longer name", "c"]
     assert mlp.predict_proba(X).shape == (len(X), 3)
-    with pytest.warns(UserWarning, match="read from y, and the model is not private"):
-        assert quick(classes=None).fit(X, Y + 3).classes_.tolist() == [3, 4, 5]
+    seeded = quick(classes=None, random_state=0)
+    assert seeded.fit(X, Y + 3).classes_.tolist() == [3, 4, 5]
+    with pytest.raises(ValueError, match="needs classes"):
+        seeded.set_params(random_state=None).fit(X, Y)
 
 
 def test_only_the_weights_depend_on_the_rows():
@@ -273,9 +275,9 @@ def test_a_long_run_agrees_with_a_second_accountant():
     assert 0.95e-6 < replace_one_delta(epsilon, *run) <= 1e-6
 
 
-def test_raw_columns_get_a_warning_that_one_row_cannot_cause():
-    with pytest.warns(UserWarning, match="Scale the columns.*costs no privacy"):
-        quick(random_state=0).fit(X + np.array([0, 3000]), Y)
+def test_raw_columns_get_a_refusal_that_one_row_cannot_cause():
+    with pytest.raises(ValueError, match=r"Divide the columns.*may be published"):
+        quick(random_state=None).fit(X + np.array([0, 3000]), Y)
     with warnings.catch_warnings(action="error"):
         quick(random_state=0).fit(np.r_[[[1e9, 1e9]], X[1:]], Y)
 
@@ -285,10 +287,10 @@ def test_a_row_and_its_count_stay_within_the_clipping_norm(size):
     network, features, labels = problem([5, 7, 3], 1)
     features *= size / features.abs().max()
     labels[0] = network(features).argmin()
-    large = LargeRows(features, sums := sums_of(1, 1, 0))
+    large = LargeRows(features, sums := sums_of(1, 1, 1e-30))
     gradient = noisy_gradient(network, features, labels, sums, 0.1, None, large)
     assert np.hypot(float(gradient.norm()), large.total) == pytest.approx(1, abs=1e-5)
-    assert bool(large.total) == (size > 100)
+    assert (large.total > 1e-9) == (size > 100)
 
 
 def test_the_count_of_large_rows_has_the_gradients_noise():

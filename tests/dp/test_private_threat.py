@@ -82,7 +82,7 @@ def test_the_sum_equals_autograd_on_rows_attacked_one_at_a_time(first_step, norm
         [attack(row, features[row], labels[row]) for row in torch.arange(30)[:, None]]
     )
     assert (alone != features).any(dim=1).all()
-    noiseless = replace(sums, run=sums.run._replace(noise_multiplier=0))
+    noiseless = replace(sums, run=sums.run._replace(noise_multiplier=1e-12))
     ours = _private_training.noisy_gradient(
         network, features, labels, noiseless, max_norm, attack
     )

@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import BaggingClassifier
 from sklearn.frozen import FrozenEstimator
@@ -102,7 +103,11 @@ def test_a_threshold_costs_what_it_holds(public):
 
 
 @pytest.mark.parametrize(
-    "wrapper", [BaggingClassifier(MLP, 2), GridSearchCV(MLP, {"n_steps": [3, 4]}, cv=2)]
+    "wrapper",
+    [
+        BaggingClassifier(clone(MLP).set_params(random_state=0), 2),
+        GridSearchCV(MLP, {"n_steps": [3, 4]}, cv=2),
+    ],
 )
 def test_no_word_covers_a_wrapper_that_spends_many_times(wrapper):
     assert reasons(Pipeline([("many", wrapper)]).fit(X, Y), public=["many"])

@@ -22,7 +22,11 @@ X = np.random.default_rng(0).random((80, 4)) * UNITS
 Y = np.where((X / UNITS) @ [1, -1, 1, 1] > 1, "yes", "no")
 MODEL = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, Y)
 THREAT = Threat(
-    bounds=(0, UNITS), feature_scale=UNITS, mutable=[0, 1, 2], direction={0: "up"}
+    eps=0.1,
+    bounds=(0, UNITS),
+    feature_scale=UNITS,
+    mutable=[0, 1, 2],
+    direction={0: "up"},
 )
 
 

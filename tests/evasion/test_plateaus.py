@@ -105,7 +105,11 @@ def test_a_cliff_beyond_a_slope_that_leads_elsewhere(norm, cliff):
 
 
 @pytest.mark.parametrize(("norm", "eps"), THREATS)
-def test_more_effort_only_adds_broken_rows_whatever_the_batch(flat, rows, norm, eps):
+def test_more_effort_only_adds_broken_rows_whatever_the_batch(
+    flat, rows, norm, eps, monkeypatch
+):
+    # Only the rounds that are added while many rows still fall depend on the others.
+    monkeypatch.setattr("skpca_robust._evasion._roaming._MANY_ROWS", np.inf)
     model, (X, y) = from_torch(flat), rows
 
     def robust(part, *effort):
@@ -187,23 +191,25 @@ def test_the_published_network(real_data):
         assert robust[saved["verdict"][part] == "holds"].all()
 
 
-def test_a_last_resort_that_still_breaks_rows_warns(flat, rows):
+def test_a_last_resort_goes_on_while_it_still_breaks_rows(flat, rows, monkeypatch):
     scorer = RobustnessScorer("l2", 1.0, attack=MarginAttack(restarts=0))
-    with pytest.warns(UserWarning, match="still breaking many rows"):
-        scorer(from_torch(flat), *rows)
+    longer = scorer(from_torch(flat), *rows)
+    monkeypatch.setattr("skpca_robust._evasion._roaming._MANY_ROWS", np.inf)
+    assert longer < scorer(from_torch(flat), *rows) - 0.01
 
 
-def test_vanishing_gradients_warn(rows):
-    """No unit is on, or can be, at the fifth of the rows that are darkest."""
+def test_rows_with_no_gradient_are_broken_all_the_same(rows):
+    """No unit is on at the fifth of the rows that are darkest, but one pixel can tip it."""
     X = rows[0]
     cut = np.quantile(X.sum(axis=1), 0.2)
     layers = [
         (np.ones((256, 8)), np.full(8, -cut)),
-        (np.tile([0, 1.0, 0], (8, 1)), np.r_[1.0, 0, -1]),
+        (np.tile([0, 100.0, 0], (8, 1)), np.r_[1.0, 0, -1]),
     ]
-    model = classifier(layers)
-    with pytest.warns(UserWarning, match="gradient vanishes"):
-        RobustnessScorer("l1", 0.1)(model, X, model.predict(X))
+    model, dark = classifier(layers), X[X.sum(axis=1) < cut]
+    result = RobustnessScorer("l1", 2.0).evaluate(model, dark, model.predict(dark))
+    assert_array_equal(result.robust, dark.sum(axis=1) + 2 < cut + 1 / 800)
+    assert 0 < result.score < 1
 
 
 @pytest.mark.parametrize(("norm", "eps"), [("l1", 1), ("l2", 0.4), ("linf", 0.07)])

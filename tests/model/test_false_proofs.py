@@ -38,7 +38,7 @@ def test_a_category_that_the_columns_dtype_cannot_hold(frame, dtype, other):
 
 def test_a_frozen_column_of_a_one_hot_group_freezes_no_other():
     rows, model = np.eye(3), line([-1, 1, 1], 0)
-    threat = sr.Threat(feature_scale=[1, 1, 0], categorical=[[0, 1, 2]])
+    threat = sr.Threat(eps=1, feature_scale=[1, 1, 0], categorical=[[0, 1, 2]])
     assert not scored(model, rows[:2], rows[1::-1], threat).robust.any()
     assert sr.RobustnessScorer(threat=threat, certify=True)(model, rows[2:], [1]) == 1
 
@@ -149,15 +149,14 @@ class Vetoing(Pipeline):
         return super().predict(X) | (X.job == "b")
 
 
-def test_a_dropped_column_that_own_code_reads_is_not_exact():
+def test_a_dropped_column_that_own_code_reads_needs_its_swaps_listed():
     rows = pd.DataFrame({"x": [0.0, 1.0] * 4, "job": "a"})
     prepare = make_column_transformer(("passthrough", ["x"]))
     model = Vetoing([("prepare", prepare), ("head", LogisticRegression())])
     model.fit(rows, [0, 1] * 4)
     threat = sr.Threat(mutable=["job"], categorical=["job"])
-    with pytest.warns(UserWarning, match="which categories it knows"):
-        result = sr.RobustnessScorer(threat=threat).evaluate(model, rows, [0, 1] * 4)
-    assert not result.exact
+    with pytest.raises(ValueError, match="swaps would be missed"):
+        sr.RobustnessScorer(threat=threat).evaluate(model, rows, [0, 1] * 4)
 
 
 def test_categories_that_only_the_scored_frame_lists_prove_nothing():
@@ -167,7 +166,7 @@ def test_categories_that_only_the_scored_frame_lists_prove_nothing():
     model.fit(rows, rows.k == "c")
     seen = pd.DataFrame({"k": pd.Categorical([*"ab"], ordered=True)})
     scorer = sr.RobustnessScorer(threat=sr.Threat(categorical=["k"]), certify=True)
-    with pytest.raises(ValueError, match="proves nothing"):
+    with pytest.raises(ValueError, match="nothing can be proved"):
         scorer(model, seen, [False, False])
 
 

@@ -232,17 +232,34 @@ def test_a_skorch_net_with_one_logit(threshold):
     assert_attack_is_real(model, X, y)
 
 
-def test_a_module_without_gradients_gets_a_warning():
-    class Rounding(nn.Linear):
-        def forward(self, X):
-            return super().forward((16 * X).round() / 16)
+class Backward(torch.autograd.Function):
+    """The identity, with a gradient that is `gain` times the true one."""
 
-    X, y = table()
-    model = RobustMLPClassifier(
-        module=lambda: Rounding(WIDTH, 3), learning_rate=0.1, random_state=0
-    )
-    with pytest.warns(UserWarning, match="may flatter"):
-        RobustnessScorer()(model.fit(X, y), X, y)
+    @staticmethod
+    def forward(context, X, gain):
+        context.gain = gain
+        return X.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return context.gain * gradient, None
+
+
+@pytest.mark.parametrize("gain", [0, -1])
+@pytest.mark.parametrize("width", [8, 60])
+def test_a_module_whose_gradient_misleads_gets_its_true_score(gain, width):
+    class Misleading(nn.Linear):
+        def forward(self, X):
+            return super().forward(Backward.apply(X, gain))
+
+    torch.manual_seed(0)
+    X, honest = np.random.default_rng(0).random((80, width)), nn.Linear(width, 3)
+    honest.bias.data = -0.5 * honest.weight.data.sum(dim=1)
+    module = Misleading(width, 3)
+    module.load_state_dict(honest.state_dict())
+    y = honest(torch.tensor(X).float()).argmax(dim=1).numpy()
+    scorer = RobustnessScorer(eps=0.2 / width**0.5)
+    assert 0.1 < scorer(module, X, y) == scorer(honest, X, y) < 0.9
 
 
 def test_wrappers_are_seen_through():

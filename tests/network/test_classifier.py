@@ -36,7 +36,11 @@ def test_no_hidden_layer_is_logistic_regression():
     y = (X + rng.gumbel(size=X.shape)).argmax(axis=1)
     for weight in (None, {0: 3, 1: 1, 2: 0.5}, "balanced"):
         ours = quick(
-            hidden_layer_sizes=(), batch_size=300, max_epochs=150, validation_size=None
+            hidden_layer_sizes=(),
+            alpha=0,
+            batch_size=300,
+            max_epochs=150,
+            validation_size=None,
         )
         ours.set_params(class_weight=weight, learning_rate=0.1).fit(X, y)
         theirs = LogisticRegression(C=1e9, tol=1e-9, class_weight=weight).fit(X, y)

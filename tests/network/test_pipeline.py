@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 
-from skpca_robust import PCAProjector, Pipeline, RobustMLPClassifier, RobustnessScorer
+from skpca_robust import PCAProjector, Pipeline, RobustMLPClassifier
 from tests.oracles import assert_within
 from tests.spies import Spy
 
@@ -81,7 +81,9 @@ def test_union_takes_the_worst_norm():
 def test_bounds_and_scales_by_name():
     frame = pd.DataFrame(X, columns=list("abc"))
     bounds = {"c": (0.19, 0.81), "a": (0, 1), "b": (0, 1)}
-    pipe = pipeline(bounds=bounds, feature_scale={"a": 0, "b": 0.5}).fit(frame, Y)
+    pipe = pipeline(eps=0.1, bounds=bounds, feature_scale={"a": 0, "b": 0.5}).fit(
+        frame, Y
+    )
     moved, origin = trained_on(pipe)
     assert np.abs(moved - origin).max(axis=0) == pytest.approx([0, 0.05, 0.1], abs=1e-5)
     assert (moved[:, 2].min(), moved[:, 2].max()) == pytest.approx(
@@ -129,21 +131,8 @@ def test_the_fast_path_trains_the_same_model_as_attacking_the_raw_rows(digits):
     assert routed.predict_proba(X) == pytest.approx(direct.predict_proba(X), abs=2e-3)
 
 
-def test_stock_pipeline_is_caught_with_the_fix():
-    with pytest.raises(ValueError, match="from skpca_robust import Pipeline"):
-        sklearn.pipeline.Pipeline(pipeline().steps).fit(X, Y)
-
-
-def test_scorer_warns_of_training_in_another_space():
-    with pytest.warns(UserWarning, match="from skpca_robust import Pipeline"):
-        stock = sklearn.pipeline.Pipeline(pipeline(bounds=None).steps).fit(X, Y)
-    ours = pipeline(learning_rate=0.3, max_epochs=10).fit(X, Y)
-    with pytest.warns(UserWarning, match="another space"):
-        RobustnessScorer()(stock, X, Y)
-    with pytest.warns(UserWarning, match="another space"):
-        RobustnessScorer(bounds=None)(ours[-1], ours[:-1].transform(X), Y)
-    with warnings.catch_warnings(action="error"):
-        RobustnessScorer()(ours, X, Y)
+def test_a_stock_pipeline_attacks_the_raw_rows():
+    assert_attacked_raw_rows(sklearn.pipeline.Pipeline(pipeline().steps).fit(X, Y))
 
 
 def test_a_step_that_is_not_affine_stops_adversarial_training_only():

@@ -47,8 +47,10 @@ def first_step(model, rows=X, y=Y):
 def test_the_gradient_of_the_penalty(monkeypatch, norm, dual, n_classes, bottleneck):
     monkeypatch.setattr(Adversary, "attack", lambda _, net, rows, z, *rest: [z + 0.01])
     y = Y if n_classes == 3 else np.arange(len(X)) % n_classes
-    threat = sr.Threat(norm, 0.3, bounds=None, feature_scale=UNITS)
-    mlp = small(threat=threat, proof_penalty=0.7, bottleneck=bottleneck, **FULL_BATCH)
+    threat = sr.Threat(norm, 0.03, bounds=None, feature_scale=UNITS)
+    mlp = small(
+        threat=threat, alpha=0, proof_penalty=7, bottleneck=bottleneck, **FULL_BATCH
+    )
     model = sr.make_pipeline(StandardScaler(), sr.PCAProjector(2), mlp)
     model, weights, gradients = first_step(model, X * UNITS, y)
 
@@ -188,11 +190,12 @@ def test_a_bad_setting_is_named(settings, message):
         small(adversarial=True, **settings).fit(X, Y)
 
 
-def test_a_stock_pipeline_cannot_hand_over_raw_rows():
-    with pytest.raises(ValueError, match="from skpca_robust import Pipeline"):
-        sklearn.pipeline.make_pipeline(StandardScaler(), small(augment=jitter)).fit(
-            X, Y
-        )
+def test_a_stock_pipeline_augments_the_raw_rows_too():
+    ours, stock = (
+        make(StandardScaler(), small(augment=jitter)).fit(X, Y).predict_proba(X)
+        for make in (sr.make_pipeline, sklearn.pipeline.make_pipeline)
+    )
+    assert_array_equal(ours, stock)
 
 
 @pytest.mark.parametrize("solver", ["adam", "muon"])

@@ -122,6 +122,6 @@ def test_a_private_class_that_never_occurs_has_no_code():
 
 
 @pytest.mark.parametrize("wrap", [OneVsRestClassifier, OneVsOneClassifier])
-def test_two_class_problems_get_a_warning(wrap):
-    with pytest.warns(UserWarning, match="recodes the labels"):
+def test_two_class_problems_are_refused(wrap):
+    with pytest.raises(ValueError, match="recodes the labels"):
         wrap(attacked(SHIFTED)).fit(X, SHIFTED[CODES])

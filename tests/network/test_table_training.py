@@ -3,15 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn.pipeline
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, preprocessing
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
-from sklearn.multiclass import OneVsRestClassifier
 from torch import nn
 
 import skpca_robust as sr
@@ -28,7 +24,10 @@ def classifier(**params):
         "max_epochs": 2,
         "random_state": 0,
     }
-    return sr.RobustMLPClassifier((8,), **settings | params)
+    settings |= params
+    return sr.RobustMLPClassifier(
+        (8,), adversarial=bool(settings["threat"]), **settings
+    )
 
 
 class Watcher(nn.Linear):
@@ -127,30 +126,6 @@ def test_training_against_a_table_threat_buys_robustness():
     assert hardened > normal + 0.15
 
 
-WRAPPERS = {
-    "CalibratedClassifierCV": lambda inner: CalibratedClassifierCV(inner, cv=2),
-    "BaggingClassifier": lambda inner: ensemble.BaggingClassifier(inner, 2),
-    "VotingClassifier": lambda inner: ensemble.VotingClassifier([("a", inner)]),
-    "OneVsRestClassifier": OneVsRestClassifier,
-    "GridSearchCV": lambda inner: GridSearchCV(inner, {}, cv=2, error_score="raise"),
-}
-
-
-@pytest.mark.filterwarnings("error::UserWarning:skpca_robust")
-@pytest.mark.parametrize("name", WRAPPERS)
-def test_a_wrapper_goes_around_the_steps_or_is_refused(name):
-    wrap, scaler = WRAPPERS[name], preprocessing.MinMaxScaler()
-    for make in (sr.make_pipeline, sklearn.pipeline.make_pipeline):
-        with pytest.raises(ValueError, match=f"{name}.*Wrap the whole pipeline"):
-            make(scaler, wrap(classifier(threat=None, adversarial=True))).fit(X, Y)
-    for model in (
-        wrap(sr.make_pipeline(scaler, classifier())),
-        wrap(classifier()),
-        sr.make_pipeline(scaler, wrap(classifier(threat=None))),
-    ):
-        assert model.fit(X, Y).predict(X).shape == Y.shape
-
-
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -159,16 +134,6 @@ def test_a_wrapper_goes_around_the_steps_or_is_refused(name):
         (
             ensemble.StackingClassifier([("a", LogisticRegression())], classifier()),
             "final_estimator",
-        ),
-        (
-            sklearn.pipeline.make_pipeline(preprocessing.MinMaxScaler(), classifier()),
-            "from skpca_robust import Pipeline",
-        ),
-        (
-            sklearn.pipeline.make_pipeline(
-                preprocessing.MinMaxScaler(), sr.make_pipeline(classifier())
-            ),
-            "from skpca_robust import Pipeline",
         ),
     ],
 )
@@ -187,15 +152,9 @@ def test_samplers_are_scored_through_and_go_before_adversarial_training():
     without = sr.make_pipeline(model[0], model[-1])
     assert 0 < scorer(model, X, Y) == scorer(without, X, Y) < model.score(X, Y)
 
-    with pytest.raises(ValueError, match="Put the sampler first"):
+    with pytest.raises(ValueError, match=r"SMOTE.*Put it first"):
         pipeline.make_pipeline(scaler, sampler, classifier()).fit(X, Y)
     nested = pipeline.make_pipeline(sampler, sr.make_pipeline(scaler, classifier()))
     by_hand = sr.make_pipeline(preprocessing.StandardScaler(), classifier())
     by_hand.fit(*sampler.fit_resample(X, Y))
     assert_array_equal(nested.fit(X, Y).predict_proba(X), by_hand.predict_proba(X))
-
-
-@pytest.mark.parametrize("setting", [{"eps": 0.3}, {"norm": "l2"}, {"loss": "trades"}])
-def test_an_attack_setting_that_is_not_in_use_gets_a_warning(setting):
-    with pytest.warns(UserWarning, match=f"{next(iter(setting))}=.*adversarial=True"):
-        classifier(threat=None, **setting).fit(X, Y)

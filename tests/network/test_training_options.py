@@ -190,8 +190,9 @@ def test_the_radius_ramps_up_batch_by_batch(attack):
 
 def test_patience_waits_for_the_ramp():
     mlp = small(adversarial=True, attack_steps=1, learning_rate=1e-30, patience=2)
-    assert len(mlp.set_params(max_epochs=20, warmup_epochs=4).fit(X, Y).history_) == 6
-    with pytest.warns(UserWarning, match="never meets the full eps"):
+    mlp.set_params(max_epochs=20, warmup_epochs=4, batch_size=1)
+    assert len(mlp.fit(X, Y).history_) == 6
+    with pytest.raises(ValueError, match="never meet the full eps"):
         mlp.set_params(max_epochs=1).fit(X, Y)
 
 
@@ -296,15 +297,18 @@ def test_equal_rows_of_different_classes_all_count():
     ],
     ids=["pca", "unseeded", "branch"],
 )
-def test_a_warm_start_warns_of_a_step_that_has_changed(make, step):
+def test_a_warm_start_refuses_a_step_that_has_changed(make, step):
     inner = make_pipeline(small(max_epochs=1))
     pipe = make(clone(step), inner).fit(X[:60], Y[:60])
     pipe = pickle.loads(pickle.dumps(pipe)).set_params(
         pipeline__robustmlpclassifier__warm_start=True
     )
     name = type(step).__name__
-    with pytest.warns(UserWarning, match=f"warm_start.*{name}.*FrozenEstimator"):
+    before = pipe.predict_proba(X)
+    with pytest.raises(ValueError, match=f"warm_start.*{name}.*FrozenEstimator"):
         pipe.fit(X[60:], Y[60:])
+    if make is make_pipeline:
+        assert_array_equal(pipe.predict_proba(X), before)
 
 
 @pytest.mark.filterwarnings("error")

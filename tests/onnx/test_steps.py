@@ -165,8 +165,6 @@ def test_search_on_other_containers(convert):
     ],
     ids=["power", "normalizer", "forest"],
 )
-def test_other_steps_go_to_skl2onnx_with_a_warning(steps):
+def test_other_steps_go_to_skl2onnx(steps):
     model = sr.make_pipeline(*steps).fit(X, np.array(["a", "b", "c"])[Y])
-    with pytest.warns(UserWarning, match="left to skl2onnx's own converter"):
-        exported = sr.to_onnx(model, X)
-    assert_agrees(exported, model, X, 1e-4)
+    assert_agrees(sr.to_onnx(model, X), model, X, 1e-4)

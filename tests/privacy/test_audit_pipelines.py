@@ -62,7 +62,7 @@ def prepared(*numeric, encoder=None, pca=None):
 def audits(pipe, members, others):
     return (
         INFORMED.evaluate(pipe, members),
-        sr.MembershipInferenceAttack().evaluate(pipe, members, others),
+        sr.MembershipInferenceAttack(target="pca").evaluate(pipe, members, others),
         sr.ReconstructionAttack().evaluate(pipe, members, others),
     )
 
@@ -199,6 +199,7 @@ def test_each_result_names_the_fitted_steps_that_it_did_not_examine(before, afte
             f"'{name.lower()}' ({name})" for name in names
         )
         assert f"not examined: {', '.join(result.unexamined)}" in repr(result)
+        assert result.leak_detected is None
     assert "examined" not in repr(audits(pca, X[:120], X[120:]))
 
 
@@ -272,11 +273,13 @@ def test_the_rows_that_a_sampler_passes_on_are_recovered(name, center):
 
 def test_a_sampler_that_makes_rows_up_fails_the_informed_audit_aloud():
     pipe = sampled("SMOTE", PCA(3))
-    with pytest.warns(UserWarning, match="failed audit.*SMOTE"):
-        informed, membership, _ = audits(pipe, X[:120], X[120:])
+    informed, membership, _ = audits(pipe, X[:120], X[120:])
+    assert informed.leak_detected is None
+    assert "NO VERDICT" in repr(informed)
+    assert "failed: step 'smote'" in informed.doubt
     assert "'pca' (PCA)" in informed.unexamined
     assert "'pca' (PCA)" not in membership.unexamined
-    scorer = sr.MembershipInferenceAttack(X)
+    scorer = sr.MembershipInferenceAttack(X, target="pca")
     scores = cross_val_score(
         pipe, X, Y, cv=KFold(2), scoring=scorer, error_score="raise"
     )

@@ -78,7 +78,7 @@ def test_a_timestamp_does_not_make_wrong_guesses_right():
     pipe = sr.make_pipeline(public, sr.DPPCA(3, random_state=0)).fit(rows)
     result = sr.InformedReconstructionAttack().evaluate(pipe, rows)
     assert (result.leak_detected, result.n_exact, result.exact_features) == (
-        False,
+        None,
         0,
         [],
     )
@@ -86,7 +86,7 @@ def test_a_timestamp_does_not_make_wrong_guesses_right():
 
 
 @pytest.mark.filterwarnings("ignore:Rows were clipped", "ignore:.*mostly noise")
-@pytest.mark.parametrize("settings", [{}, {"data_norm": 1.0}], ids=str)
+@pytest.mark.parametrize("settings", [{"bounds": (0, 1)}, {"data_norm": 1.0}], ids=str)
 def test_rows_far_outside_the_bounds_invent_no_leak(settings):
     rows = 1e9 * (1 + X)
     pca = sr.DPPCA(3, random_state=0, **settings).fit(rows)

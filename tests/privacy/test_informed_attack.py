@@ -93,7 +93,7 @@ def test_a_scaler_fitted_before_dppca_leaks(steps, exposed):
     errors = np.abs(result.X_reconstructed - X[result.rows]).max(axis=0)
     assert np.flatnonzero(errors < 1e-9).tolist() == list(exposed)
     assert result.exact_features == list(exposed)
-    assert result.leak_detected == bool(exposed)
+    assert result.leak_detected is (True if exposed else None)
 
 
 def test_a_column_that_comes_back_whole_is_a_leak_whatever_the_average():
@@ -163,9 +163,10 @@ def test_the_wrong_rows_are_refused_rather_than_found_safe(pca):
     ],
     ids=["rounded rows", "too few rows", "approximate solver"],
 )
-def test_recovering_nothing_from_an_undefended_pca_warns(pca, members):
-    with pytest.warns(UserWarning, match="failed audit"):
-        InformedReconstructionAttack(tolerance=0.01).evaluate(pca.fit(X), members)
+def test_recovering_nothing_from_an_undefended_pca_is_no_verdict(pca, members):
+    result = InformedReconstructionAttack(tolerance=0.01).evaluate(pca.fit(X), members)
+    assert result.leak_detected is None
+    assert "the audit failed" in repr(result)
 
 
 @pytest.mark.filterwarnings("error:No row")

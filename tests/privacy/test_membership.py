@@ -69,10 +69,10 @@ def test_erratic_rows_do_not_hide_the_leak_at_few_false_alarms(digits):
     assert result.tpr_at(0.01) > 0.03
 
 
-def test_a_pca_of_other_rows_shows_no_leak_and_warns(digits, groups):
+def test_a_pca_of_other_rows_is_refused(digits, groups):
     pca = PCAProjector(20).fit(digits[0][600:900])
-    with pytest.warns(UserWarning, match="not fitted on members"):
-        assert not MembershipInferenceAttack().evaluate(pca, *groups).leak_detected
+    with pytest.raises(ValueError, match="not fitted on members"):
+        MembershipInferenceAttack().evaluate(pca, *groups)
 
 
 def test_the_audit_passes_dppca_and_catches_too_little_noise(monkeypatch):
@@ -107,11 +107,11 @@ def test_bound_and_interval_cover_the_truth_of_a_known_mechanism():
     assert stats.binomtest(n_covered, 100, 0.95).pvalue > 0.01
 
 
-def test_too_few_non_members_for_a_rate_gives_a_warning(groups):
+def test_too_few_non_members_for_a_rate_are_refused(groups):
     result = MembershipInferenceAttack().evaluate(
         PCAProjector(9).fit(groups[0]), groups[0], groups[1][:50]
     )
-    with pytest.warns(UserWarning, match="50 non-members are too few"):
+    with pytest.raises(ValueError, match="50 non-members are too few"):
         result.tpr_at(0.001)
 
 

@@ -43,11 +43,16 @@ def test_fully_grown_trees_are_found_where_the_pca_shows_nothing(labels):
     assert result.auc > 0.9
     assert result.tpr_at(0.01) > 0.9
     assert result.epsilon_lower_bound > 3
-    of_pca = sr.MembershipInferenceAttack(calibrate=False).evaluate(
-        model, X[:600], X[600:]
+    of_pca, by_default = (
+        sr.MembershipInferenceAttack(calibrate=False, **target).evaluate(
+            model, X[:600], X[600:]
+        )
+        for target in ({"target": "pca"}, {})
     )
     assert of_pca.auc < 0.55
-    assert "target='predictions'" in repr(of_pca)
+    assert of_pca.leak_detected is None
+    assert by_default.leak_detected
+    assert by_default.auc > 0.9
 
 
 def test_the_scores_rank_rows_by_loss_or_by_confidence():
@@ -72,7 +77,7 @@ def test_false_alarms_are_rare():
 
     draws = (rng.choice(scores, (200, 1)) for _ in range(200))
     alarms = [audit(Replay(), rows, np.ones(200, int)).leak_detected for rows in draws]
-    assert np.mean(alarms) <= 0.05
+    assert alarms.count(True) <= 10
 
 
 def test_models_without_probabilities():
@@ -95,14 +100,14 @@ def test_as_a_scorer_it_prefers_the_shallow_trees():
 
 def test_mistakes_are_named():
     model = LogisticRegression().fit(X, Y)
+    of_pca = sr.MembershipInferenceAttack(target="pca")
     with pytest.raises(ValueError, match="target='predictions'"):
-        sr.MembershipInferenceAttack().evaluate(model, X, X)
-    with pytest.raises(ValueError, match="target='predictions'"):
-        sr.MembershipInferenceAttack().evaluate(
-            model, X, X, y_members=Y, y_non_members=Y
-        )
-    with pytest.warns(UserWarning, match="not swapped"):
-        audit(trees().fit(X[600:], Y[600:]))
+        of_pca.evaluate(model, X, X)
+    with pytest.raises(ValueError, match="no use for labels"):
+        of_pca.evaluate(model, X, X, y_members=Y, y_non_members=Y)
+    swapped = audit(trees().fit(X[600:], Y[600:]))
+    assert swapped.leak_detected is None
+    assert "not swapped" in repr(swapped)
     with pytest.raises(ValueError, match="or neither"):
         AUDIT.evaluate(model, X, X, y_members=Y)
     with pytest.raises(ValueError, match="Spell them as in fit"):

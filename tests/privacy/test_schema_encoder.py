@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning",
 )
 JOBS = ["cook", "=vet", "pilot"]
-SCHEMA = {"income": (-2e4, 1e6), "job": JOBS, "loans": (0, 6), "grade": [1, 2]}
+SCHEMA = {"income": (-2e4, 1e6), "job": JOBS, "loans": (0, 6), "grade": {1, 2}}
 
 
 def applicants(n_rows=300):
@@ -132,9 +132,21 @@ def test_a_bad_schema_is_named(schema, message):
         sr.SchemaEncoder(schema).fit(X)
 
 
-def test_a_range_that_came_through_json_gets_a_warning():
-    with pytest.warns(UserWarning, match=r"write \(0, 6\)"):
-        sr.SchemaEncoder({"loans": [0, 6]}).fit(X)
+@pytest.mark.parametrize(
+    "pair", [[0, 6], [6, 0], [1, 2], [-0.5, 0.5], np.array([0, 6])]
+)
+def test_two_numbers_in_a_list_are_ambiguous(pair):
+    with pytest.raises(ValueError, match=r"Write \(.*\) for the range, or \{.*\} for"):
+        sr.SchemaEncoder({"loans": pair}).fit(X)
+    assert sr.SchemaEncoder({"loans": set(pair)}).fit_transform(X).shape[1] == 3
+    assert sr.SchemaEncoder({"loans": [0, 1]}).fit_transform(X).shape[1] == 3
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "Float32", "float32[pyarrow]"])
+def test_fractions_are_the_same_categories_in_any_float(dtype):
+    rates = pd.DataFrame({"rate": [0.1, 0.2, 0.3, 0.4]})
+    encoder = sr.SchemaEncoder({"rate": [0.1, 0.2, 0.3]}).fit(rates)
+    assert_array_equal(encoder.transform(rates.astype(dtype))[:, 1:], np.eye(4, 3))
 
 
 THREAT = sr.Threat(

@@ -33,16 +33,30 @@ def peak_bytes(job):
 
 
 @pytest.mark.parametrize("name", TABLE_1)
-def test_ratios_give_table_1(real_data, name):
-    X = real_data(name)[0]
-    pca = PCAProjector().fit(X[:-1])
-    found = []
-    for ratio in (0.75, 0.8, 0.85, 0.9, 0.95, 0.99, 0.999):
-        # Adding the last row to a copy reuses one pass over the data.
-        twin = PCAProjector()
-        vars(twin).update(vars(pca), n_components=ratio)
-        found.append(twin.partial_fit(X[-1:]).n_components_)
-    assert found == TABLE_1[name]
+def test_second_moments_give_table_1(real_data, name):
+    moments = PCAProjector().fit(real_data(name)[0]).explained_variance_
+    ratios = 0.75, 0.8, 0.85, 0.9, 0.95, 0.99, 0.999
+    found = np.searchsorted(moments.cumsum() / moments.sum(), ratios) + 1
+    assert found.tolist() == TABLE_1[name]
+
+
+@pytest.mark.parametrize("shape", [(500, 20), (30, 80)], ids=["tall", "wide"])
+@pytest.mark.parametrize("mean", [0, 50, 1e5])
+def test_a_ratio_is_of_the_variance_about_the_mean(shape, mean):
+    rows = np.random.default_rng(0).normal(mean, np.linspace(1, 3, shape[1]), shape)
+    pca = PCAProjector(0.8).fit(rows)
+    shares = pca.transform(rows).var(axis=0) / rows.var(axis=0).sum()
+    assert_allclose(pca.explained_variance_ratio_, shares, atol=1e-6)
+    assert shares[:-1].sum() < 0.8 <= shares.sum()
+
+
+def test_components_that_would_be_all_rounding_are_refused(monkeypatch):
+    monkeypatch.setattr("skpca_robust.projection._spectrum._MAX_JACOBI_SIDE", 5)
+    rows = np.random.default_rng(0).normal(size=(50, 8)) * [1e9, *[1] * 7]
+    assert PCAProjector(1).fit(rows).components_[0, 0] == pytest.approx(1)
+    for part in (rows, rows[:6]):
+        with pytest.raises(ValueError, match="Scale the columns"):
+            PCAProjector(3).fit(part)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

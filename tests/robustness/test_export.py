@@ -61,7 +61,7 @@ def test_the_module_gives_the_pipelines_probabilities(name, n_classes):
     assert_allclose(logits.softmax(dim=1), model.predict_proba(X), atol=1e-4)
     assert_array_equal(model.classes_[logits.argmax(dim=1)], model.predict(X))
     assert all(
-        type(layer).__module__.startswith("torch.nn") and not layer.training
+        type(layer).__module__.startswith("torch.") and not layer.training
         for layer in module.modules()
     )
 

@@ -398,7 +398,7 @@ def test_any_step_may_read_fixed_columns_and_no_others(numeric, message):
 
 
 def test_an_integer_column_that_cannot_move_gets_a_warning(table):
-    with pytest.warns(UserWarning, match=r"\['loans'\] move in whole steps"):
+    with pytest.warns(UserWarning, match=r"1 of the 2 .* cannot move: \['loans'\]"):
         RobustnessScorer(threat=replace(THREAT, eps=0.5))(*table)
 
 

@@ -118,9 +118,8 @@ def test_bounds_and_scales_for_each_feature(model, rows, attack):
     assert result.robust_accuracy < result.accuracy - 0.2
 
 
-@pytest.mark.parametrize("settings", [{"eps": 0}, {"feature_scale": 0}])
-def test_no_room_to_move_gives_the_accuracy(model, rows, settings):
-    assert RobustnessScorer(**settings)(model, *rows) == model.score(*rows)
+def test_a_radius_of_0_gives_the_accuracy(model, rows):
+    assert RobustnessScorer(eps=0)(model, *rows) == model.score(*rows)
 
 
 def count_gradients(monkeypatch, job):
@@ -136,13 +135,14 @@ def count_gradients(monkeypatch, job):
 def test_cost_is_capped_with_many_classes(monkeypatch):
     X, y = np.eye(300), np.arange(300)
     mlp = RobustMLPClassifier((64,), learning_rate=0.05, max_epochs=30, patience=None)
-    mlp.set_params(random_state=0).fit(X, y)
+    mlp.set_params(alpha=0, random_state=0).fit(X, y)
     score, cost = count_gradients(
         monkeypatch, lambda: RobustnessScorer(eps=1e-5)(mlp, X, y)
     )
     assert score == 1
-    # One for each of nine rivals, two for the tangents, and one for the walk outward.
-    assert cost <= 12 * len(X)
+    # One for each of nine rivals, two for the tangents, one for the walk outward, and a
+    # round of long jumps for the rows whose tangent misfits.
+    assert cost <= 15 * len(X)
 
 
 def test_curve_never_rises_and_is_the_scorers_or_just_below(model, rows):

@@ -97,7 +97,7 @@ def test_an_object_with_predict_alone():
 
 def test_it_says_when_it_cannot_be_trusted_or_prove():
     rows = np.random.default_rng(0).random((9, 6)) / 3
-    with pytest.warns(UserWarning, match="cannot be trusted in 6 moving columns"):
+    with pytest.raises(ValueError, match=r"too few values.*6 moving columns"):
         sr.RobustnessScorer(attack="search")(Rules(), rows, Rules().predict(rows))
     model = SVC().fit(rows, np.arange(9) % 2)
     with pytest.raises(ValueError, match="cannot be certified"):

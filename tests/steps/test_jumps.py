@@ -71,7 +71,8 @@ def test_training_attacks_the_raw_rows(step):
         mlp = sr.RobustMLPClassifier(
             8, threat=against, learning_rate=0.05, random_state=0
         )
-        mlp.set_params(max_epochs=25, validation_size=None, attack="fast")
+        mlp.set_params(max_epochs=25, validation_size=None, alpha=0)
+        mlp.set_params(attack="fast" if against else None)
         mlp.set_params(proof_penalty=0.05 * bool(against))
         model = sr.make_pipeline(clone(STEPS[step]), mlp).fit(rows, y)
         scores.append(sr.RobustnessScorer(threat=threat, certify=True)(model, rows, y))

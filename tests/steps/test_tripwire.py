@@ -194,8 +194,11 @@ def test_a_branch_that_overwrites_the_input_of_another():
     rows = X.to_numpy() / UNITS
     model.fit(rows.copy(), IS_FIRST)
     threat, y = sr.Threat(eps=0.01, bounds=None), model.predict(rows.copy())
-    with pytest.warns(UserWarning, match="not exact.*step 'it'"):
-        assert not sr.RobustnessScorer(threat=threat).evaluate(model, rows, y).exact
+    found, searched = (
+        sr.RobustnessScorer(threat=threat, attack=attack).evaluate(model, rows, y)
+        for attack in ("auto", "search")
+    )
+    assert (found.exact, found.score) == (False, searched.score)
     with pytest.raises(ValueError, match=r"step 'it'.*nothing can be proved"):
         sr.RobustnessScorer(threat=threat, certify=True)(model, rows, y)
     with pytest.raises(ValueError, match="step 'it'"):

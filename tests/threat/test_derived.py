@@ -1,6 +1,4 @@
-"""The warning of a frozen column that follows from a moving one."""
-
-import warnings
+"""The refusal of a frozen column that follows from a moving one."""
 
 import numpy as np
 import pandas as pd
@@ -25,13 +23,14 @@ Y = X.amount > X.price / 2
 THREAT = sr.Threat(eps=50, mutable=["amount"], bounds=None)
 
 
-def warned(rows, front=None, threat=THREAT):
+def refusal(rows, front=None, threat=THREAT):
     steps = front or SimpleImputer(), StandardScaler(), RidgeClassifier()
     model = sr.make_pipeline(*steps).fit(rows, Y)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    try:
         sr.RobustnessScorer(threat=threat)(model, rows, Y)
-    return [str(w.message).partition(", which")[0] for w in caught]
+    except ValueError as error:
+        return str(error).partition(", which")[0]
+    return None
 
 
 @pytest.mark.parametrize(
@@ -48,9 +47,9 @@ def warned(rows, front=None, threat=THREAT):
     ],
 )
 def test_an_evident_function_is_named(column, formula):
-    assert warned(X.assign(made=column)) == [
-        f"Column 'made' is frozen, but follows from {formula}"
-    ]
+    assert refusal(X.assign(made=column)) == (
+        f"Column 'made' is not mutable, but follows from {formula}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -58,15 +57,22 @@ def test_an_evident_function_is_named(column, formula):
     [X.time, X.price * X.rate, X.amount + RNG.normal(0, 30, 300), 0, X.index == 7],
 )
 def test_other_columns_are_not(column):
-    assert not warned(X.assign(made=column))
+    assert not refusal(X.assign(made=column))
 
 
 def test_nor_is_one_that_the_model_drops():
     front = make_column_transformer(("drop", ["made"]), remainder="passthrough")
-    assert not warned(X.assign(made=X.amount / X.price), front)
+    assert not refusal(X.assign(made=X.amount / X.price), front)
 
 
-def test_training_warns_too():
+def test_nor_is_one_that_is_frozen_on_purpose():
+    threat = sr.Threat(
+        eps=50, mutable=["amount", "made"], feature_scale={"made": 0}, bounds=None
+    )
+    assert not refusal(X.assign(made=X.amount / X.price), threat=threat)
+
+
+def test_training_refuses_too():
     model = sr.RobustMLPClassifier((), threat=THREAT, max_epochs=1)
-    with pytest.warns(UserWarning, match="'made' is frozen"):
+    with pytest.raises(ValueError, match="'made' is not mutable"):
         sr.make_pipeline(StandardScaler(), model).fit(X.assign(made=X.amount), Y)

@@ -19,6 +19,7 @@ from skpca_robust._evasion._frank_wolfe import FrankWolfe
 from skpca_robust._steps._tree import parse
 from skpca_robust._utils._table import Table
 from skpca_robust.network._adversary import Adversary
+from skpca_robust.network._upstream import Upstream
 from tests.model.hand_made import line
 
 from .brute_force import FIELDS, JOBS, fitted, neighbours, reaches, table, threat_with
@@ -145,9 +146,9 @@ def test_training_attacks_stay_in_the_threat_and_use_it(fields):
     network = torch.nn.Linear(8, 2, bias=False)
     network.weight.data = torch.tensor(np.r_[0 * head.coef_, head.coef_]).float()
     cpu = torch.device("cpu")
-    adversary = Adversary(threat, steps, Table(X), np.arange(2), cpu, False)
+    adversary = Adversary(threat, Upstream(Table(X), steps), np.arange(2), cpu, False)
     clean, labels = torch.tensor(prepare.transform(X)).float(), torch.tensor(Y)
-    (features,) = adversary.attack(
+    features, *_ = adversary.attack(
         network, torch.arange(len(X)), clean, labels, FrankWolfe(2)
     )
     raw = prepare["remainder"].inverse_transform(features[:, 4:].double()).round()
@@ -203,13 +204,15 @@ def test_a_rule_may_keep_a_column_inside_a_steps_domain():
         sr.RobustnessScorer(threat=threat, certify=True)(model, rows, [0, 0, 1, 1])
 
 
-def test_a_rule_that_refuses_everything_is_pointed_out():
+def test_a_rule_that_refuses_everything_is_refused():
     threat = sr.Threat(eps=1, valid=lambda X, changed: changed[:, 0] > 7)
-    with pytest.warns(UserWarning, match="refuses even the rows that were not changed"):
-        sr.RobustnessScorer(threat=threat)(line([1], -0.5), [[0.0], [1]], [0, 1])
+    with pytest.raises(ValueError, match="refuses even the rows that were not changed"):
+        sr.RobustnessScorer(threat=threat)(
+            line([1], -0.5), [[0.0], [1]] * 20, [0, 1] * 20
+        )
 
 
-def test_an_undeclared_marker_in_a_bound_is_pointed_out():
+def test_an_undeclared_marker_in_a_bound_is_refused():
     rows = pd.DataFrame({"a": [1.0, 2], "cap": [5, -9]})
     model = make_pipeline(
         SimpleImputer(missing_values=-9).fit(rows), line([1, 0], -1.5)
@@ -217,7 +220,7 @@ def test_an_undeclared_marker_in_a_bound_is_pointed_out():
     threat = sr.Threat(
         mutable=["a"], bounds=(0, pd.Series({"a": "cap"})), missing=[pd.NA]
     )
-    with pytest.warns(UserWarning, match="'cap' is a bound, and holds -9"):
+    with pytest.raises(ValueError, match="'cap' is a bound, and holds -9"):
         sr.RobustnessScorer(threat=threat)(model, rows, [0, 1])
 
 
@@ -313,13 +316,16 @@ def test_a_threat_prints_every_field():
             "Or else:\n- Any column may rise or fall by up to 1,",
         ),
         (
-            sr.Threat(feature_scale=[1, 20], mutable=[1]),
+            sr.Threat(eps=0.1, feature_scale=[1, 20], mutable=[1]),
             "Column 1 may rise or fall by up to 2,",
         ),
-        (sr.Threat(feature_scale=[1, 20]), "0.1 times its feature_scale"),
-        (sr.Threat(feature_scale=pd.Series({"x": 0, "y": 3})), "'x' cannot change"),
+        (sr.Threat(eps=0.1, feature_scale=[1, 20]), "0.1 times its feature_scale"),
+        (
+            sr.Threat(eps=1, feature_scale=pd.Series({"x": 0, "y": 3})),
+            "'x' cannot change",
+        ),
         (sr.Threat(mutable=[0], direction={"a": "up"}), "may be incomplete"),
-        (sr.Threat(mutable=[-1], relative={2: 0.2}), "may be incomplete"),
+        (sr.Threat(eps=1, mutable=[-1], relative={2: 0.2}), "may be incomplete"),
         (
             sr.Threat(categorical=["job"], transitions={4: {"a": ["b"]}}),
             "may be incomplete",

@@ -38,7 +38,7 @@ def test_the_shorthand_stands_for_a_threat():
 
 
 def test_columns_that_are_not_mutable_are_frozen_and_need_no_bounds():
-    frozen = Threat(feature_scale={"b": 0, "c": 0})
+    frozen = Threat(eps=0.1, feature_scale={"b": 0, "c": 0})
     results = [
         RobustnessScorer(threat=threat).evaluate(MODEL, X, Y).X_adv
         for threat in (frozen, Threat(mutable="a", bounds={"a": (0, 1)}))
@@ -108,7 +108,7 @@ def test_a_threat_is_saved_without_pandas_and_means_the_same():
 
 @pytest.mark.parametrize("is_short", [True, False])
 def test_a_series_with_integer_labels_means_the_same_after_a_pickle(is_short):
-    fields = {"feature_scale": pd.Series([0.0, 1, 3], index=[2, 0, 1])}
+    fields = {"eps": 0.1, "feature_scale": pd.Series([0.0, 1, 3], index=[2, 0, 1])}
     model = classifier(
         adversarial=True, **fields if is_short else {"threat": Threat(**fields)}
     )

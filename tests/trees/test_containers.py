@@ -23,8 +23,8 @@ def proof(model, X, y, threat=THREAT):
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_none_is_a_category_to_histograms_and_nan_is_not(library):
     X, y = table(0)
-    X["job"] = np.where(X.job == "cook", None, X.job.astype(object))
-    X["job"] = X.job.astype(object)
+    # pandas 3 would take words for its string dtype, in which None is NaN.
+    X["job"] = X.job.astype(object).where(X.job != "cook", None)
     if library == "pandas":
         X.loc[X.job == "pilot", "job"] = np.nan
     model = HistGradientBoostingClassifier(max_iter=12, categorical_features=["job"])
@@ -76,10 +76,10 @@ def test_a_code_that_lightgbm_forgets_is_never_proved_away(code, count):
     assert_array_equal(model.predict([[code], [0], [5]]), [True, False, False])
     threat = sr.Threat(eps=0, bounds=None, categorical=[0])
     scorer = sr.RobustnessScorer(threat=threat)
-    with pytest.warns(UserWarning, match="negative or rare codes"):
-        assert scorer(model, X, y) == 0
-    with pytest.warns(UserWarning, match="negative or rare codes"):
-        assert not scorer.evaluate(model, X[~y], y[~y]).exact
+    result = scorer.evaluate(model, X, y)
+    assert (result.score, result.exact) == (0, False)
+    with pytest.raises(ValueError, match="swaps would be missed"):
+        scorer(model, X[~y], y[~y])
     with pytest.raises(ValueError, match="negative or rare codes"):
         proof(model, X[~y], y[~y], threat)
     guard = sr.GuardedClassifier(FrozenEstimator(model), threat=threat)
@@ -92,14 +92,17 @@ def test_a_code_that_lightgbm_forgets_is_never_proved_away(code, count):
     assert_array_equal(proof(model, X[~y], y[~y], listed).certified, X[~y, 0] == 5)
 
 
-def test_a_code_that_only_an_earlier_fit_saw_is_tried():
+def test_a_code_that_only_an_earlier_fit_saw_is_never_missed():
     old, X, y = fitted_on_codes([3, 0, 5], [100, 100, 100])
     later = X[~y], np.arange(200) % 20 == 0
     model = TREES["lightgbm"]().fit(*later, categorical_feature=[0], init_model=old)
     assert_array_equal(model.predict([[3], [0], [5]]), [True, False, False])
     scorer = sr.RobustnessScorer(threat=sr.Threat(eps=0, bounds=None, categorical=[0]))
-    with pytest.warns(UserWarning, match="several fits"):
-        assert scorer(model, X[~y], y[~y]) == 0
+    with pytest.raises(ValueError, match="swaps would be missed"):
+        scorer(model, X[~y], y[~y])
+    swaps = {0: {0: [3, 5], 5: [0, 3]}}
+    listed = sr.Threat(eps=0, bounds=None, categorical=[0], transitions=swaps)
+    assert sr.RobustnessScorer(threat=listed)(model, X[~y], y[~y]) == 0
 
 
 def test_codes_that_lightgbm_keeps_are_proved():

@@ -92,7 +92,7 @@ def test_native_categories(name, n_classes, swaps):
 @pytest.mark.parametrize("fraction", [0.5, -0.5])
 def test_lightgbm_drops_the_fraction_of_a_code(swaps, fraction):
     X, y = table(3)
-    X = X.assign(job=X.job.cat.codes + fraction)
+    X = X.assign(job=X.job.cat.codes + fraction * (X.index % 2))
     model = TREES["lightgbm"]().fit(X, y, categorical_feature=["job"])
     threat = sr.Threat(
         eps=1.5, bounds=None, mutable=["a", "job"], categorical=["job"], max_swaps=swaps
@@ -197,13 +197,12 @@ def test_little_effort_leaves_rows_open_and_says_so():
     rng = np.random.default_rng(0)
     X = rng.random((600, 8))
     y = X.sum(axis=1) + rng.normal(0, 0.3, 600) > 4
-    model = TREES["boosting"]().set_params(n_estimators=150, max_depth=4).fit(X, y)
+    model = TREES["boosting"]().set_params(n_estimators=300, max_depth=5).fit(X, y)
     low, high = (
         sr.RobustnessScorer(eps=0.1, certify=effort, attack="search")
         for effort in (1, 300)
     )
-    with pytest.warns(UserWarning, match="cannot be trusted"):
-        low, high = (scorer.evaluate(model, X[:30], y[:30]) for scorer in (low, high))
+    low, high = (scorer.evaluate(model, X[:30], y[:30]) for scorer in (low, high))
     assert (low.certified <= high.certified).all()
     assert "at least" in repr(low)
     assert high.exact
