@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from .robustness._scorer import RobustnessScorer
     from .search._grid import DPGridSearch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is loaded on first use, so that DPPCA does not wait for torch.
 _MODULES = {

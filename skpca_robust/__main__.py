@@ -8,11 +8,11 @@ from typing import Any
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
 from . import (
     PCAProjector,
-    Pipeline,
     RobustMLPClassifier,
     RobustnessScorer,
     SearchCurveDisplay,

@@ -42,8 +42,10 @@ def test_public_object_has_an_example_that_runs(public, request):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page_runs(page, tmp_path, monkeypatch):
+def test_page_runs(page, tmp_path, monkeypatch, recwarn):
     if page.stem == "second_opinions":
         pytest.importorskip("pyautoattack")
     monkeypatch.chdir(tmp_path)
     run(page.read_text(encoding="utf-8"), page.name)
+    if page.stem in ("README", "getting_started"):
+        assert [str(warning.message) for warning in recwarn] == []

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import chain
 
 import pytest
@@ -30,9 +30,33 @@ def search(X, y, scoring, cv=2, **settings):
     return fitted.fit(X, y).cv_results_["mean_test_score"]
 
 
-@posix_only
-def test_dask_gives_the_serial_scores_even_if_a_worker_dies(digits, tmp_path):
+@pytest.fixture
+def two_workers():
+    """Yield a cluster in which nothing happens on a timer: no restart, no tidying."""
     distributed = pytest.importorskip("distributed")
+    timers = {
+        "distributed.scheduler.active-memory-manager.start": False,
+        "distributed.scheduler.work-stealing": False,
+        "distributed.scheduler.worker-ttl": None,
+    }
+    loopback = {"host": "127.0.0.1", "dashboard_address": None}
+    with ExitStack() as stack:
+        stack.enter_context(pytest.importorskip("dask").config.set(timers))
+        cluster = stack.enter_context(distributed.LocalCluster(n_workers=0, **loopback))
+        start = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address]
+        start += ["--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0.0.1"]
+        for _ in range(2):
+            worker = stack.enter_context(subprocess.Popen(start))
+            stack.callback(worker.kill)
+        client = stack.enter_context(distributed.Client(cluster))
+        client.wait_for_workers(2)
+        yield client
+
+
+@posix_only
+def test_dask_gives_the_serial_scores_even_if_a_worker_dies(
+    digits, tmp_path, two_workers
+):
     scorer, grave, parent = (
         sr.RobustnessScorer(eps=0.03),
         tmp_path / "killed",
@@ -51,22 +75,12 @@ def test_dask_gives_the_serial_scores_even_if_a_worker_dies(digits, tmp_path):
     X, y = digits[0][:300], digits[2][:300]
     folds = list(StratifiedKFold(2).split(X, y))
     serial = search(X, y, scorer, folds)
-    cluster = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-    }
-    with (
-        distributed.LocalCluster(**cluster) as workers,
-        distributed.Client(workers) as client,
-    ):
-        # Every two seconds, the memory manager would drop all copies but one.
-        client.amm.stop()
-        client.wait_for_workers(2)
-        with parallel_config(backend="dask", scatter=[X, y, *chain(*folds)]):
-            assert_array_equal(search(X, y, scorer, folds, n_jobs=-1), serial)
-            assert_array_equal(search(X, y, deadly, folds, n_jobs=-1), serial)
+    shared = [X, y, *chain(*folds)]
+    with parallel_config(backend="dask", scatter=shared):
+        # Whichever worker dies, the other has all the data.
+        assert {*map(len, two_workers.who_has().values())} == {2}
+        assert_array_equal(search(X, y, deadly, folds, n_jobs=-1), serial)
+    assert len(two_workers.nthreads()) == 1
     assert grave.exists()
     assert len(set(serial)) == 3
 
@@ -86,7 +100,7 @@ from sklearn.model_selection import GridSearchCV
 from skpca_robust import RobustMLPClassifier
 signal.signal(signal.SIGINT, signal.default_int_handler)
 mlp = RobustMLPClassifier(max_epochs=10**7, patience=None, verbose=1)
-GridSearchCV(mlp, {"eps": [1, 2]}, cv=2).fit(np.eye(8), np.arange(8) % 2)
+GridSearchCV(mlp, {"alpha": [1, 2]}, cv=2).fit(np.eye(8), np.arange(8) % 2)
 """
 
 

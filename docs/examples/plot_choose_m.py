@@ -23,7 +23,6 @@ search = GridSearchCV(
     scoring={"accuracy": "accuracy", "robust accuracy": sr.RobustnessScorer("l2", 0.5)},
     refit="robust accuracy",
     cv=3,
-    error_score="raise",
 ).fit(X / 16, y)
 
 sr.SearchCurveDisplay.from_search(search)

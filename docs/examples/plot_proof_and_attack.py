@@ -35,7 +35,6 @@ search = GridSearchCV(
     scoring=both_sides,
     refit=False,
     cv=ShuffleSplit(1, test_size=100, random_state=0),
-    error_score="raise",
 ).fit(X / 16, y)
 
 sr.SearchCurveDisplay.from_search(search, band=("proved", "attacked"))

@@ -69,7 +69,6 @@ search = GridSearchCV(
         threat=threat, metric="balanced_accuracy", certify=True
     ),
     cv=2,
-    error_score="raise",
 ).fit(X_train, y_train)
 print(search.best_params_)
 

@@ -56,9 +56,8 @@ class Evaluation(Contest):
         if not effort and is_default(attack):
             pipeline = _unless_misread(pipeline, setting)
         if pipeline.family == "opaque":
-            pipeline.read(
-                self.table.take(self.rows[:_N_TRIED])
-            )  # It may give no labels.
+            # Its predict may give no labels.
+            pipeline.read(self.table.take(self.rows[:_N_TRIED]))
         check_column_order(estimator, self.table)
         _check_settings(pipeline, attack, effort)
         pipeline.preprocessing.check_threat(self.table)

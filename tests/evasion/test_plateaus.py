@@ -20,7 +20,6 @@ from skpca_robust._evasion import _roaming
 from skpca_robust._model._heads import DenseHead, ModuleHead
 
 THREATS = [("l1", 4.0), ("l2", 0.7), ("linf", 0.06)]
-pytestmark = pytest.mark.filterwarnings("ignore:The attack was still breaking")
 
 
 def classifier(layers, activation="relu"):
