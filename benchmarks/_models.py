@@ -18,6 +18,8 @@ TABLE_1 = {
 }
 THREATS = {"l1": 10.0, "l2": 1.0, "linf": 0.1}
 
+# The paper's way to train: no penalty, and the epoch with the best validation accuracy.
+PLAIN = {"alpha": 0, "monitor": "accuracy"}
 FALLING = {"learning_rate": 5e-3, "schedule": "linear"}
 FAST = FALLING | {"attack": "fast", "max_epochs": 12, "warmup_epochs": 2}
 PAPER = {"learning_rate": 1e-4, "batch_size": 50, "max_epochs": 100}
@@ -80,5 +82,6 @@ def _train(dataset, projector, m, depth, training, schedule, seed, settings):
         validation_size=1000,
         patience=None,
         random_state=seed,
+        **PLAIN,
     ).set_params(**settings)
     return Pipeline([("projector", first), ("mlp", mlp)]).fit(X, y)

@@ -19,7 +19,7 @@ from skpca_robust._geometry._norms import BALLS
 from skpca_robust._model._relaxed import ReluModel
 from skpca_robust._verification._linear import LinearBounds
 
-from ._models import THREATS, images
+from ._models import PLAIN, THREATS, images
 from ._peers import apgd_robust, as_torch
 from ._results import RESULTS, read, run_missing, workers
 from ._timing import timed
@@ -68,6 +68,7 @@ def trained(dataset, m, depth, training):
             max_epochs=8,
             learning_rate=3e-3,
             random_state=0,
+            **PLAIN,
         )
         path.parent.mkdir(exist_ok=True)
         draft = path.with_suffix(".part")

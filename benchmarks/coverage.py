@@ -67,7 +67,7 @@ def simulate(job, n_audits):
     results = [AUDITS[job.audit](pca, draw(rng), draw(rng), i) for i in range(n_audits)]
     truth = 0.5 if job.audit == "membership" else np.mean([r.accuracy for r in results])
     low, high = np.array([result.interval for result in results]).T
-    alarms = [result.leak_detected for result in results]
+    alarms = [bool(result.leak_detected) for result in results]
     return np.mean((low <= truth) & (truth <= high)), np.mean(alarms)
 
 

@@ -79,6 +79,7 @@ def pipeline(recipe):
         solver="muon",
         learning_rate=0.015,
         schedule="linear",
+        alpha=0,
         weight_decay=0.05,
         batch_size=256,
         max_epochs=recipe.epochs,

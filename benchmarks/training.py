@@ -41,6 +41,7 @@ def our_epoch(depth, **params):
         (256,) * depth,
         batch_size=BATCH,
         max_epochs=1,
+        alpha=0,
         validation_size=None,
         **params,
     )

@@ -7,7 +7,7 @@ from skpca_robust import (
     make_pipeline,
 )
 
-from ._models import THREATS, images
+from ._models import PLAIN, THREATS, images
 from ._results import report
 
 UNION = tuple(THREATS), tuple(THREATS.values())
@@ -24,6 +24,7 @@ def measure(name, norm, eps):
         validation_size=1000,
         random_state=0,
         verbose=1,
+        **PLAIN,
     )
     pipe = make_pipeline(PCAProjector(34), mlp).fit(X, y)
     X_test, y_test = X_test[:2000], y_test[:2000]
