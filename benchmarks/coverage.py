@@ -31,7 +31,7 @@ def flags(rng):
 TABLES = {"mixed": mixed, "flags": flags}
 # Unlike an exact PCA, these do not make an audit refuse members that they never saw.
 RELEASES = {
-    "DPPCA": lambda: sr.DPPCA(3, epsilon=20, random_state=0),
+    "DPPCA": lambda: sr.DPPCA(3, epsilon=20, bounds=(0, 1), random_state=0),
     "centred SyntheticPCA": lambda: sr.SyntheticPCA(3, center=True, random_state=0),
 }
 

@@ -76,3 +76,12 @@ def test_they_open_before_anything_is_imported():
     paths = sorted(FOLDER.glob("*.pickle"))
     assert len(paths) == 5
     subprocess.run([sys.executable, "-W", "ignore", "-c", code, *paths], check=True)
+
+
+def test_a_network_that_was_trained_normally_can_be_given_a_threat():
+    saved = vars(sr.RobustMLPClassifier(adversarial=False, eps=0.1, max_epochs=2))
+    del saved["monitor"]
+    (mlp := sr.RobustMLPClassifier()).__setstate__(saved)
+    assert "valid_robust_accuracy" not in mlp.fit(CUBE, SIDE).history_[0]
+    mlp.set_params(threat=sr.Threat("l2", 0.1, bounds=None))
+    assert "valid_robust_accuracy" in mlp.fit(CUBE, SIDE).history_[0]

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from .._threat._resolved import ResolvedThreat
 from .._utils._columns import Columns
 from .._utils._rows import Rows, column_range, row_blocks
+from .._utils._table import Table
 from ._domain import BoxDomain, Domain, row_norms
 
 _SECRET = "This depends on the data, so do not publish it."
@@ -25,15 +27,35 @@ def check_not_read(rows: Rows, columns: Columns, box: BoxDomain) -> None:
     """Refuse bounds that evidently are somebody's values: a saved model shows them."""
     for side, ends in zip((box.low, box.high), column_range(rows), strict=True):
         for j in np.flatnonzero(side == ends):
-            is_round = float(f"{side[j]:.{_ROUND_DIGITS}g}") == side[j]
-            if not (
-                is_round or side[j] % 1 == 0 or (rows[:, [j]] == side[j]).sum() > 1
-            ):
+            if not (_is_round(side[j]) or (rows[:, [j]] == side[j]).sum() > 1):
                 raise ValueError(
                     f"A bound of column {columns.label(j)!r} is the value of one row, "
                     "which the model would give away. Take bounds from public knowledge, "
                     f"and not from X.min() or X.max(). {_SECRET}"
                 )
+
+
+def check_public_threat(threat: ResolvedThreat, table: Table) -> None:
+    """Refuse a threat whose bounds or units were evidently computed from these rows."""
+    if not len(threat.movable):
+        return
+    X, columns = threat.numbers(table), threat.columns.subset(threat.movable)
+    known = np.ma.masked_invalid(X)
+    filled = known.filled(np.ma.median(known, axis=0).filled(0))
+    check_not_read(filled, columns, BoxDomain(threat.low, threat.high))
+    spreads = known.std(axis=0), known.std(axis=0, ddof=1), known.ptp(axis=0)
+    is_read = np.isclose(np.ma.filled(np.ma.vstack(spreads), 0), threat.scale, 1e-6, 0)
+    for j in np.flatnonzero(is_read.any(axis=0)):
+        if not _is_round(threat.scale[j]):
+            raise ValueError(
+                f"The feature_scale of column {columns.label(j)!r} is a statistic of these "
+                "rows, which the model would give away. Use a round number from public "
+                f"knowledge, and not X.std(). {_SECRET}"
+            )
+
+
+def _is_round(value: float) -> bool:
+    return float(f"{value:.{_ROUND_DIGITS}g}") == value or value % 1 == 0
 
 
 def clipping_warnings(rows: Rows, columns: Columns, domain: Domain | None) -> list[str]:

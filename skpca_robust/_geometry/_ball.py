@@ -132,6 +132,13 @@ class Ball(ABC):
         floor = (count + 1e-4).floor()
         return self._spend(point, floor * step, step * is_whole, count - floor)
 
+    def round_inside(self, point: Tensor) -> Tensor:
+        """Do so without giving what is left of the budget to the other columns."""
+        rounded = self.round(point)
+        if self.step is None:
+            return rounded
+        return rounded.where((self.step > 0) | (rounded.abs() < point.abs()), point)
+
     def _spend(
         self, point: Tensor, floor: Tensor, step: Tensor, rest: Tensor
     ) -> Tensor:

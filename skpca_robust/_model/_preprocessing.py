@@ -118,8 +118,8 @@ class Preprocessing:
                 raise ValueError(
                     f"Column {self.threat.columns.label(position)!r} is not mutable, but "
                     f"follows from {formula}, which the threat changes. Compute it inside "
-                    "the pipeline, drop it, or make it mutable too. If it really cannot "
-                    "change, say so: list it in mutable, with a feature_scale of 0."
+                    "the pipeline, or drop it. If it really cannot change, list it in "
+                    "mutable, with a feature_scale of 0."
                 )
 
     def refuse_gaps_in_bounds(self) -> None:

@@ -524,9 +524,7 @@ class _Tracer:
         labels = [self.columns.label(mover) for mover in movers[:5]]
         return Unfollowed(
             f"{step} {cause}, so a change in the mutable columns that it reads, "
-            f"{labels}, cannot be followed through it. Give them their own branch of a "
-            "ColumnTransformer: an imputer, an encoder or an increasing step such as "
-            "FunctionTransformer(np.log1p), with the function itself and not a lambda, "
-            "and then affine steps such as scalers and PCA. If nobody can change "
-            "them, leave them out of Threat(mutable=...)."
+            f"{labels}, cannot be followed through it. Keep them to an imputer, an encoder "
+            "or an increasing step such as FunctionTransformer(np.log1p), and then to "
+            "affine steps; a lambda, a ratio or a product of them must go."
         )

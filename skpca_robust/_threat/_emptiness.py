@@ -65,8 +65,7 @@ def check_against_rows(threat: ResolvedThreat, radius: float, table: Table) -> N
     if not (radius and len(threat.movable)):
         return
     X = threat.numbers(sample)
-    if threat.has_default_radius:
-        _check_units(threat, X)
+    _check_units(threat, radius, X)
     _check_one_hot(threat, radius, X)
     blocks = (block for _, block in table.blocks())
     if not _has_swaps(threat) and not any(
@@ -94,9 +93,16 @@ def _can_move(threat: ResolvedThreat, radius: float, table: Table) -> bool:
     return bool(np.where(own.is_integer, reach >= 1, reach > 0).any())
 
 
-def _check_units(threat: ResolvedThreat, X: np.ndarray) -> None:
+def _check_units(threat: ResolvedThreat, radius: float, X: np.ndarray) -> None:
     deviations = np.ma.masked_invalid(X).std(axis=0).filled(0)
-    if deviations[index := deviations.argmax()] > _LARGEST_DEVIATION:
+    is_idle = deviations * DEFAULT_RADIUS > _LARGEST_DEVIATION * radius
+    for index in np.flatnonzero(is_idle & threat.lacks_unit)[:1]:
+        raise ValueError(
+            f"Column {threat.label(index)!r} was given no unit, so it moves by {radius:g} "
+            f"beside a standard deviation of {deviations[index]:.3g}. Name it in "
+            "feature_scale or relative, or leave it out of mutable."
+        )
+    if threat.has_default_radius and is_idle[index := deviations.argmax()]:
         raise ValueError(
             f"eps was not given, and its default of {DEFAULT_RADIUS} is no attack on "
             f"column {threat.label(index)!r}, whose standard deviation is "

@@ -68,6 +68,23 @@ def find_shares(threat: Threat, columns: Columns, movable: np.ndarray) -> np.nda
     return shares
 
 
+def find_unitless(
+    threat: Threat, columns: Columns, is_mutable: np.ndarray, movable: np.ndarray
+) -> np.ndarray:
+    """Return which movable columns `feature_scale` leaves out, if units go by name."""
+    if threat.feature_scale is None:
+        return np.full(len(movable), bool(threat.relative))
+    scale = columns.values(threat.feature_scale, "feature_scale", -1.0)
+    # A scale for every column, as X.std() gives, says nothing of which may move.
+    if (is_left_out := scale[movable] < 0).any():
+        for j in np.flatnonzero((scale > 0) & ~is_mutable)[:1]:
+            raise ValueError(
+                f"feature_scale names column {columns.label(j)!r}, which is not mutable. "
+                "Add it to mutable, or leave it out of feature_scale."
+            )
+    return is_left_out
+
+
 def find_bounds(
     threat: Threat, table: Table, movable: np.ndarray, groups: list[np.ndarray]
 ) -> tuple[Any, np.ndarray]:

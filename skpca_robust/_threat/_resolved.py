@@ -18,6 +18,7 @@ from ._lookup import (
     find_missing,
     find_shares,
     find_transitions,
+    find_unitless,
 )
 from ._reach import Reach
 from ._threat import Threat
@@ -33,7 +34,8 @@ class ResolvedThreat(Reach):
     Each of `groups` is a categorical column, or a set of one-hot columns. No swap changes
     those of them that are `frozen`. `transitions` has the pairs (from, to) of some groups,
     under their first position. `missing` has markers by position. The `unlisted` columns
-    are those that `mutable` leaves out.
+    are those that `mutable` leaves out. A movable column `lacks_unit` if only others are
+    given one by name.
     """
 
     columns: Columns
@@ -49,6 +51,7 @@ class ResolvedThreat(Reach):
     valid: Callable[[Any, Any], Any] | None
     unlisted: np.ndarray
     has_default_radius: bool
+    lacks_unit: np.ndarray
 
     @classmethod
     def of(cls, threat: Threat, table: Table) -> Self:
@@ -98,6 +101,7 @@ class ResolvedThreat(Reach):
             threat.valid,
             np.flatnonzero(~is_mutable),
             threat.eps is None,
+            find_unitless(threat, columns, is_mutable, movable) & (shares == 0),
         )
 
     def label(self, index: int | np.integer) -> Any:

@@ -216,8 +216,10 @@ class Adversary:
                 model.origin, model.factors, model.head, bends.linearised()
             )
             moved = LocalModel(features, self.factors, model.head, bends).features
-            for each in [search, LineSearch()] if self.is_lopsided else [search]:
-                u = ball.round(each(slopes, ball, labels))
+            moves = [ball.round(search(slopes, ball, labels))]
+            if self.is_lopsided:
+                moves.append(ball.round_inside(LineSearch()(slopes, ball, labels)))
+            for u in moves:
                 if self.table is None:
                     perturbed.append(moved(u))
                     continue

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from copy import copy, deepcopy
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,14 @@ from .._evasion._frank_wolfe import FrankWolfe
 from .._evasion._pgd import PGD
 from .._evasion._search import cross_entropy, divergence
 from .._geometry._device import check_device, seeded_globally, to_tensor
-from .._threat._threat import Norms, Radii, Threat, without_old_default
+from .._threat._threat import (
+    DEFAULT_RADIUS,
+    Norms,
+    Radii,
+    Threat,
+    same,
+    without_old_default,
+)
 from .._utils._columns import Bounds, PerFeature
 from .._utils._labels import check_labels
 from .._utils._params import RandomState, draw_seed
@@ -269,6 +277,10 @@ class RobustMLPClassifier(BaseNetworkClassifier):
             earlier = {"alpha": 0.0, "monitor": "accuracy"}
             state = without_old_default(vars(RobustMLPClassifier()) | earlier | state)
             state["adversarial"] |= state["threat"] is not None
+            if not state["adversarial"] and same(state["eps"], DEFAULT_RADIUS):
+                # Neither was chosen, unless they switch off some other setting.
+                unset = state | {"adversarial": None, "eps": None}
+                state = state if attack_settings(SimpleNamespace(**unset)) else unset
         super().__setstate__(state)
 
     @property

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from .._dp._composition import calibrate, check_accountable
+from .._dp._curation import check_public_threat
 from .._dp._events import Event, Training, stored
 from .._dp._samplers import Sampler, check_sampler, noise_generator
 from .._dp._step import PrivateStep, Spend, check_budget, empty_guarantees, warn_of
@@ -68,6 +69,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         on counting the classes. A dict must come from public knowledge.
     threat : Threat or None, default=None
         The attacker to train against, at the pipeline's input and at no cost in privacy.
+        It is saved with the model, so take its units and bounds from public knowledge.
     attack_steps : int, default=2
         The number of Frank-Wolfe steps in each row's attack.
     sampling_rate : float, default=0.05
@@ -203,6 +205,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         if self._is_adversarial:
             upstream = Upstream.of(self, X, rows)
             adversary = self._adversary(upstream, classes, _CPU)
+            check_public_threat(adversary.preprocessing.threat, upstream.table)
             attack = private_attack(
                 adversary, network, upstream.table, features, self.attack_steps
             )
@@ -244,6 +247,12 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
 
     def _check_private(self) -> None:
         is_seeded = self.random_state is not None and self.sampler != "opendp"
+        for setting, labels in self._named_labels().items():
+            if len(set(labels)) < len(labels):
+                raise ValueError(
+                    f"{setting} repeats a label, as y does, and would be saved with the "
+                    "model. List each label that could occur once, from public knowledge."
+                )
         if self.classes is None and not is_seeded:
             raise ValueError(
                 "DPMLPClassifier needs classes: read from y, a rare label would betray its "

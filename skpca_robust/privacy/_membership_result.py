@@ -11,6 +11,8 @@ from .._utils._intervals import Interval, rate_at_least
 from ._summary import describe
 
 _SWAPPED = "non-members look more like members: check that the groups are not swapped"
+_TOO_FEW = "too few rows to rule out a large leak: give more, in both groups"
+_LARGE_AUC = 0.7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,6 +136,8 @@ def summarize(
         rng.permutation(members), rng.permutation(others), delta, risk
     )
     doubt = _SWAPPED if interval[1] < 0.45 else None
+    if interval[0] <= 0.5 and interval[1] > _LARGE_AUC:
+        doubt = _TOO_FEW
     return MembershipResult(auc, interval, bound, scores, is_member, doubt=doubt)
 
 

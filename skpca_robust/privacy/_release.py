@@ -17,7 +17,7 @@ from ..projection._pca import PCAProjector
 from ..projection._private import DPPCA
 from ._blockwise import LazyRows
 from ._branch_input import BranchInput
-from ._verdicts import NOT_PRIVATE, judge
+from ._verdicts import NOT_PRIVATE, is_one_step, judge
 
 
 class Sample(NamedTuple):
@@ -245,6 +245,8 @@ def _leaves(steps: Sequence[Step]) -> Iterator[Step]:
     """Yield the steps that learn from data, and look inside those with branches."""
     for step in steps:
         model = step.estimator
+        if is_one_step(step):
+            continue
         if step.role == "branches" and step.is_stock:
             unused = [part for part, is_learned in step.held if is_learned]
             for part in (*step.parts, *unused):

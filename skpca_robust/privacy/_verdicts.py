@@ -108,7 +108,7 @@ def judge(
     elif is_known and isinstance(model, PrivateSearch):
         check_is_fitted(model)
         yield from _judge_choice(Choice(**model._choice), step.name, public)
-    elif _is_one_step(step):
+    elif is_one_step(step):
         yield _finding(step, INDEPENDENT, _LEARNS_NOTHING)
         return
     elif step.role != "frozen" and hasattr(model, "cv_results_"):
@@ -187,7 +187,7 @@ def _judge_kept(step: Step, public: Collection[str]) -> Iterator[Finding]:
     """Judge a setting: `fit` takes a clone or leaves it unused, and keeps what it held."""
     if step.role == "frozen":
         yield from judge(step, public)
-    elif step.name not in public and not _is_one_step(step):
+    elif step.name not in public and not is_one_step(step):
         if _has_state(step) and step.entry.stores(step.estimator):
             reason = "was fitted beforehand, and that fit is kept too: pass a clone"
             yield _finding(step, NOT_PRIVATE, reason)
@@ -222,7 +222,7 @@ def _search_of(step: Step) -> str:
     return step.name.removesuffix(inner).removesuffix("__")
 
 
-def _is_one_step(step: Step) -> bool:
+def is_one_step(step: Step) -> bool:
     """Whether its branches are only how it is read, and it learns nothing."""
     return step.role == "branches" and not step.entry.stores(step.estimator)
 

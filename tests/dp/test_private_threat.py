@@ -138,3 +138,28 @@ def test_a_table_pipeline_with_a_threat_is_reported_private():
     report = sr.privacy_report(pipe.fit(TABLE, Y[:30]))
     assert report.is_private
     assert report.epsilon == pytest.approx(1, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (lambda X, y: {"classes": y}, "repeats a label"),
+        (
+            lambda X, y: {"threat": sr.Threat(eps=0.1, classes=y[y > 0])},
+            "repeats a label",
+        ),
+        (
+            lambda X, y: {"threat": sr.Threat(eps=0.1, feature_scale=X.std())},
+            "statistic",
+        ),
+        (
+            lambda X, y: {"threat": sr.Threat(bounds=(X.min(), X.max()))},
+            "value of one row",
+        ),
+    ],
+)
+def test_settings_that_hold_the_rows_are_refused(settings, message):
+    X = pd.DataFrame(np.random.default_rng(0).random((200, 2)), columns=["a", "b"])
+    y = (X.a > 0.5).to_numpy(int)
+    with pytest.raises(ValueError, match=message):
+        sr.DPMLPClassifier((), **{"classes": [0, 1]} | settings(X, y)).fit(X, y)

@@ -96,3 +96,11 @@ def test_fixed_work_nears_the_optimum(norm, radius):
         best_gain(g, -x, 1 - x, norm, radius) for g, x in zip(slope, X, strict=True)
     ]
     assert ((corner * slope).sum(axis=1) >= 0.95 * np.array(best)).all()
+
+
+def test_a_point_inside_is_not_taken_to_the_edge_by_rounding():
+    one = torch.ones(1, 2)
+    ball = BALLS["l2"](one[:, :1], -one, one, step=torch.tensor([0.25, 0]))
+    assert ball.round_inside(torch.tensor([[0.24, 0.1]]))[0].tolist() == pytest.approx(
+        [0.25, 0.1]
+    )

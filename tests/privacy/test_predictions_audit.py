@@ -143,3 +143,29 @@ def test_scores_of_three_pairs_are_not_taken_for_those_of_three_classes():
     assert audit(model).auc == pytest.approx(
         roc_auc_score(np.arange(1200) < 600, is_right)
     )
+
+
+@pytest.mark.parametrize("n_others", [1, 3, 10])
+def test_too_few_rows_never_clear_a_model_that_leaks(n_others):
+    model = ExtraTreesClassifier(20, min_samples_leaf=2, random_state=0).fit(
+        X[:600], Y[:600]
+    )
+    assert audit(model).leak_detected
+    for start in range(600, 700, 10):
+        others = slice(start, start + n_others)
+        labels = {"y_members": Y[:600], "y_non_members": Y[others]}
+        assert (
+            AUDIT.evaluate(model, X[:600], X[others], **labels).leak_detected
+            is not False
+        )
+
+
+def test_a_private_table_pipeline_gets_a_verdict():
+    schema = sr.SchemaEncoder(dict.fromkeys(range(4), (-5, 5)))
+    last = sr.DPMLPClassifier((), classes=[*"abc"], n_steps=20)
+    model = sr.make_pipeline(schema, sr.DPPCA(2), last).fit(X[:600], Y[:600])
+    result = sr.MembershipInferenceAttack(target="pca").evaluate(
+        model, X[:600], X[600:]
+    )
+    assert result.doubt is None
+    assert abs(result.auc - 0.5) < 0.08

@@ -146,3 +146,20 @@ def test_a_refusal_stops_a_search_unless_it_has_an_error_score(is_multiple):
     with pytest.warns(UserWarning, match="Scoring failed"):
         scores = cross_validate(MODEL, X, Y, scoring=scoring, cv=2, error_score=0)
     assert scores["test_score"].tolist() == [0, 0]
+
+
+def test_a_column_that_was_given_no_unit_beside_others():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.uniform(0, [400, 2000, 30], (60, 3)), columns=[*"IAT"])
+    model = LogisticRegression().fit(rows, y := rows.A > 1000)
+
+    def score(mutable, **fields):
+        threat = sr.Threat("linf", 1, bounds=None, mutable=[*mutable], **fields)
+        return sr.RobustnessScorer(threat=threat)(model, rows, y)
+
+    for fields in ({"relative": {"I": 0.2}}, {"feature_scale": {"I": 50}}):
+        with pytest.raises(ValueError, match="'A' was given no unit"):
+            score("IA", **fields)
+    with pytest.raises(ValueError, match="names column 'A', which is not mutable"):
+        score("I", relative={"I": 0.2}, feature_scale={"A": 200})
+    assert score("IT", relative={"I": 0.2}) > score("A", feature_scale=rows.std())
