@@ -15,9 +15,9 @@ from sklearn.datasets import get_data_home
 from tabulate import tabulate
 
 import skpca_robust as sr
-from skpca_robust._geometry._norms import BALLS
-from skpca_robust._model._relaxed import ReluModel
-from skpca_robust._verification._linear import LinearBounds
+from skpca_robust.graph._relaxed import ReluModel
+from skpca_robust.threat._norms import BALLS
+from skpca_robust.verify._linear import LinearBounds
 
 from ._models import PLAIN, THREATS, images
 from ._peers import apgd_robust, as_torch

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from tabulate import tabulate
 
-from skpca_robust.robustness._metrics import Metric
+from skpca_robust.evaluation._metrics import Metric
 
 from ._results import RESULTS, read, run_missing, workers
 

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.optimize import brentq
 
 import skpca_robust as sr
-from skpca_robust._dp._composition import gaussian_epsilon
-from skpca_robust._dp._noise import analytic_sigma
+from skpca_robust.mechanisms._composition import gaussian_epsilon
+from skpca_robust.mechanisms._noise import analytic_sigma
 from skpca_robust.search import _plan
 
 from ._models import images

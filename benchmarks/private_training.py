@@ -14,9 +14,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import skpca_robust as sr
-from skpca_robust._dp._composition import composed_epsilon
-from skpca_robust._dp._events import Training
-from skpca_robust._dp._noise import analytic_sigma
+from skpca_robust.mechanisms._composition import composed_epsilon
+from skpca_robust.mechanisms._events import Training
+from skpca_robust.mechanisms._noise import analytic_sigma
 
 from ._results import report
 from ._timing import timed

@@ -8,20 +8,20 @@ import numpy as np
 import torch
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from skpca_robust._geometry._norms import BALLS
-from skpca_robust._model._decision import Margins
-from skpca_robust._model._relaxed import ReluModel
-from skpca_robust._verification._certify import certify_affine, certify_network
-from skpca_robust._verification._linear import prove_by_lines
+from skpca_robust.graph._criterion import OtherClass
+from skpca_robust.graph._relaxed import ReluModel
+from skpca_robust.threat._norms import BALLS
+from skpca_robust.verify._certify import certify_affine, certify_network
+from skpca_robust.verify._linear import prove_by_lines
 
 
 def certify(model, ball, labels, effort):
     certifier = certify_network if model.layers else certify_affine
-    return certifier(model, ball, Margins(labels), effort)
+    return certifier(model, ball, OtherClass(labels), effort)
 
 
 def certify_linear(model, ball, labels):
-    return prove_by_lines(model, ball, Margins(labels))
+    return prove_by_lines(model, ball, OtherClass(labels))
 
 
 def random_case(seed, norm, hidden, *, n_rows=1, n_inputs=2, n_classes=3, **options):

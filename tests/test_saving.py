@@ -1,3 +1,4 @@
+import io
 import pickle
 
 import joblib
@@ -78,3 +79,16 @@ def test_models_saved_by_earlier_releases_open_whole(path):
         < sr.RobustnessScorer(eps=0.01)(models["pipeline"], X, Y)
         <= models["pipeline"].score(X, Y)
     )
+
+
+def test_a_saved_object_names_each_class_by_its_public_path():
+    folder, names = SAVED / "release-f64a9f4", set()
+
+    class Reader(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add(module)
+            return super().find_class(module, name)
+
+    for path in folder.glob("*.pickle"):
+        Reader(io.BytesIO(pickle.dumps(pickle.loads(path.read_bytes())))).load()
+    assert {name for name in names if name.startswith("skpca")} == {"skpca_robust"}

@@ -6,14 +6,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._threat._resolved import ResolvedThreat
-from .._threat._threat import Threat
-from .._utils._params import check_count
-from .._utils._table import Table
-from ..robustness._radius import robust_radius
+from ..data._params import check_count
+from ..data._rows import Rows
+from ..data._saving import saved_by_name
+from ..evaluation._radius import robust_radius
+from ..threat._region import Region
+from ..threat._threat import Threat
 from ._text import as_label
 
 
+@saved_by_name
 class ChangedColumnsDisplay:
     """A bar for each column that adversarial rows changed, with the typical change.
 
@@ -138,14 +140,14 @@ class ChangedColumnsDisplay:
             The drawn display.
         """
         check_count(max_columns, "max_columns")
-        table, after = Table.of(X), Table(result.X_adv)
+        table, after = Rows.of(X), Rows(result.X_adv)
         if table.width != after.width or result.rows.max() >= len(table):
             raise ValueError(
                 "X has another shape than the result's. Pass the scored X."
             )
         before = table.take(result.rows)
         categorical = set(table.text())
-        for group in ResolvedThreat.of(threat, table).groups if threat else ():
+        for group in Region.of(threat, table).groups if threat else ():
             categorical.update(group if len(group) == 1 else ())
 
         found, is_changed = [], np.zeros(len(before), dtype=bool)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from .._threat._threat import Threat
-from ..robustness._compare import compare_robustness
-from ..robustness._comparison_result import (
+from ..data._saving import saved_by_name
+from ..evaluation._compare import compare_robustness
+from ..evaluation._comparison_result import (
     ComparisonResult,
     Range,
     lead_range,
@@ -13,9 +13,11 @@ from ..robustness._comparison_result import (
     score_range,
     score_text,
 )
+from ..threat._threat import Threat
 from ._text import as_label
 
 
+@saved_by_name
 class ComparisonDisplay:
     """A line for the 95% interval of each model's lead, with its figures in words.
 

@@ -5,13 +5,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._threat._threat import Threat
-from ..robustness._curve import robustness_curve
+from ..data._saving import saved_by_name
+from ..evaluation._curve import robustness_curve
+from ..threat._threat import Threat
 from ._text import as_text
 
 _NORM_NAMES = {"l1": "L1", "l2": "L2", "linf": "L∞"}
 
 
+@saved_by_name
 class RobustnessCurveDisplay:
     """A plot of robust accuracy against eps. Build it with :meth:`from_estimator`.
 

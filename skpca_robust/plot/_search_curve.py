@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..data._saving import saved_by_name
 from ._text import as_text
 
 # Beyond this, matplotlib's colours repeat.
@@ -14,6 +15,7 @@ _MAX_LEGEND_LINES = 10
 _MAX_TICKS = 12
 
 
+@saved_by_name
 class SearchCurveDisplay:
     """A panel for each score of a search, against m. Build it with :meth:`from_search`.
 

@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any
 
-from .._utils._text import printable
+from ..data._text import printable
 
 
 def as_text(value: Any) -> str:

@@ -1,1 +1,1 @@
-"""What a released PCA gives away, and synthetic data as a defence."""
+"""The list of safe steps, the budget and the report."""

@@ -5,11 +5,15 @@ from typing import Any, TypeVar
 
 from sklearn.model_selection import FixedThresholdClassifier
 
-from .._dp._composition import GREATEST_EPSILON, composed_epsilon, gaussian_epsilon
-from .._dp._events import Event, Gaussian, Laplace, Training
-from .._dp._noise import analytic_sigma
-from .._dp._step import LEAST_EPSILON, PrivateStep, check_budget
-from .._steps._tree import Step, parse
+from ..convert._parse import Step, parse
+from ..mechanisms._composition import (
+    GREATEST_EPSILON,
+    composed_epsilon,
+    gaussian_epsilon,
+)
+from ..mechanisms._events import Event, Gaussian, Laplace, Training
+from ..mechanisms._noise import analytic_sigma
+from ..mechanisms._step import LEAST_EPSILON, PrivateStep, check_budget
 from ._unfitted import as_names, check_private
 
 Estimator = TypeVar("Estimator")

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from .._steps._tree import Step, count_changes
+from ..convert._parse import Step, count_changes
 
 
 class Index(Enum):

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.utils.validation import check_is_fitted
 
-from .._steps._tree import Step
+from ..convert._parse import Step
 from ._indexes import misaligns
 
 # The least and the greatest share of a matrix that is stored, whatever the rows.

@@ -8,10 +8,11 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from .._dp._composition import composed_epsilon
-from .._dp._step import check_budget, empty_guarantees, warn_of
-from .._steps._tree import parse
-from .._utils._text import printable
+from ..convert._parse import parse
+from ..data._saving import saved_by_name
+from ..data._text import printable
+from ..mechanisms._composition import composed_epsilon
+from ..mechanisms._step import check_budget, empty_guarantees, warn_of
 from ._unfitted import as_names
 from ._verdicts import (
     IN_A_TRIAL,
@@ -26,6 +27,7 @@ from ._verdicts import (
 _WIDTH = 88
 
 
+@saved_by_name
 @dataclass(frozen=True, repr=False)
 class PrivacyReport:
     """What :func:`privacy_report` found. Its repr is a table.

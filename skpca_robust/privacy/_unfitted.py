@@ -6,9 +6,9 @@ from typing import Any
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.utils import get_tags
 
-from .._dp._step import PrivateStep
-from .._steps._entry import UNKNOWN
-from .._steps._tree import Step, parse
+from ..convert._parse import Step, parse
+from ..graph._entry import UNKNOWN
+from ..mechanisms._step import PrivateStep
 from ._verdicts import NOT_PRIVATE, judge
 
 

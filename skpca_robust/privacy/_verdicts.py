@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._dp._events import Event, restored
-from .._dp._step import Choice, PrivateSearch, PrivateStep, Spend
-from .._steps._entry import PLAIN_COLUMNS, UNKNOWN
-from .._steps._tree import Step, joined
+from ..convert._parse import Step, joined
+from ..data._saving import saved_by_name
+from ..graph._entry import PLAIN_COLUMNS, UNKNOWN
+from ..mechanisms._events import Event, restored
+from ..mechanisms._step import Choice, PrivateSearch, PrivateStep, Spend
 from ._indexes import misaligns_under_some_setting
 from ._joins import ANY_DENSITY, DENSE, Density, density, joining_fault
 
@@ -36,6 +37,7 @@ _PUBLIC_IS_DENSE = (
 )
 
 
+@saved_by_name
 @dataclass(frozen=True)
 class StepVerdict:
     """One step's line in a report. A step that is not private has infinite epsilon."""

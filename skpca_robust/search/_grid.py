@@ -14,10 +14,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from .._dp._composition import GREATEST_EPSILON, check_accountable
-from .._dp._events import stored
-from .._dp._samplers import Sampler
-from .._dp._step import (
+from ..convert._parse import parse
+from ..data._labels import check_labels
+from ..data._params import RandomState
+from ..data._rows import Rows
+from ..data._saving import saved_by_name
+from ..mechanisms._composition import GREATEST_EPSILON, check_accountable
+from ..mechanisms._events import stored
+from ..mechanisms._samplers import Sampler
+from ..mechanisms._step import (
     Choice,
     PrivateSearch,
     PrivateStep,
@@ -25,11 +30,7 @@ from .._dp._step import (
     empty_guarantees,
     warn_of,
 )
-from .._dp._sums import NoisySums
-from .._steps._tree import parse
-from .._utils._labels import check_labels
-from .._utils._params import RandomState
-from .._utils._table import Table
+from ..mechanisms._sums import NoisySums
 from ..privacy._budget import private_steps
 from ..privacy._unfitted import as_names, check_private
 from ..privacy._verdicts import (
@@ -50,6 +51,7 @@ def _has(method: str) -> Callable[[Any], bool]:
     return lambda it: hasattr(getattr(it, "best_estimator_", it.estimator), method)
 
 
+@saved_by_name
 class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstimator):
     """Choose among private models, with one budget for the choice and the final fit.
 
@@ -161,7 +163,7 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
         steps = [step for model in candidates for step in private_steps(model)]
         check_private(candidates, public := as_names(self.public), will_fit=True)
         _refuse(kept_faults(parse(self, fitted=False)))
-        table = Table(X if hasattr(X, "shape") else _as_array(X))
+        table = Rows(X if hasattr(X, "shape") else _as_array(X))
         y = check_labels(y, table.data)
         if not len(y):
             raise ValueError("X has no rows. Give the training rows.")

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from sklearn.base import clone
 
-from .._dp._composition import calibrate, composed_epsilon, gaussian_epsilon
-from .._dp._events import Event, OneOf, Training
-from .._dp._noise import analytic_sigma
-from .._dp._step import LEAST_EPSILON
+from ..mechanisms._composition import calibrate, composed_epsilon, gaussian_epsilon
+from ..mechanisms._events import Event, OneOf, Training
+from ..mechanisms._noise import analytic_sigma
+from ..mechanisms._step import LEAST_EPSILON
 from ..privacy._budget import planned_events, share_budget
 
 # Shares of the Gaussian cost, (sensitivity / noise)², which adds up over queries.

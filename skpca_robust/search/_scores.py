@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from .._dp._sums import NoisySums
-from .._evasion._margin import MarginAttack
-from .._utils._frames import without_categories
-from .._utils._params import draw_seed
-from .._utils._table import Table
-from ..robustness._metrics import Metric
-from ..robustness._scorer import RobustnessScorer
+from ..attacks._margin import MarginAttack
+from ..data._frames import without_categories
+from ..data._params import draw_seed
+from ..data._rows import Rows
+from ..evaluation._metrics import Metric
+from ..evaluation._scorer import RobustnessScorer
+from ..mechanisms._sums import NoisySums
 
 _N_ATTACKED_ROWS = 500
 # A class's count is taken for at least this many deviations of its noise.
@@ -45,7 +45,7 @@ def scored_share(scoring: Any, n_rows: int) -> float:
 def best_candidate(
     models: list[Any],
     scoring: Any,
-    table: Table,
+    table: Rows,
     y: np.ndarray,
     sums: NoisySums,
     verbose: bool,
@@ -93,7 +93,7 @@ def noised_leads(
     return (blocks[:, :-1] / sizes).mean(axis=0)
 
 
-def _passes(model: Any, scoring: Any, table: Table, y: np.ndarray) -> np.ndarray:
+def _passes(model: Any, scoring: Any, table: Rows, y: np.ndarray) -> np.ndarray:
     if isinstance(scoring, str):
         return model.predict(table.copy()) == y
     scorer = replace(scoring, metric="accuracy", pos_label=None, verbose=0)
@@ -101,6 +101,6 @@ def _passes(model: Any, scoring: Any, table: Table, y: np.ndarray) -> np.ndarray
     # change the verdict on others. Its warnings speak of the rows, too.
     rows = np.arange(len(y))[:, None]
     # A dtype's categories may come from other rows, and the attack would swap to them.
-    table = Table(without_categories(table.data))
+    table = Rows(without_categories(table.data))
     with warnings.catch_warnings(action="ignore"):
         return np.array([scorer(model, table.take(i).data, y[i]) == 1 for i in rows])

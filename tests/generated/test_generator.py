@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import skpca_robust as sr
-from skpca_robust._evasion import _blind
-from skpca_robust._model import _classifiers, _thresholds, _tripwire
-from skpca_robust._steps import _boosters, _ensembles
-from skpca_robust._steps._forest import Forest
-from skpca_robust._threat import _lattice
+from skpca_robust.attacks import _blind
+from skpca_robust.convert import _boosters, _ensembles, _thresholds
+from skpca_robust.convert import _networks as _classifiers
+from skpca_robust.graph import _check as _tripwire
+from skpca_robust.graph._forest import Forest
+from skpca_robust.threat import _lattice
 
 from .campaign import choices_of, run_case, run_numbered
 from .choices import Choices

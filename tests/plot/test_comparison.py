@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from skpca_robust import ComparisonDisplay, Threat
-from tests.robustness.test_compare import MODELS, NEW, THREAT, X, idle, y
+from tests.evaluation.test_compare import MODELS, NEW, THREAT, X, idle, y
 
 
 @pytest.fixture(autouse=True)

@@ -15,12 +15,12 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import skpca_robust as sr
-from skpca_robust._evasion._frank_wolfe import FrankWolfe
-from skpca_robust._steps._tree import parse
-from skpca_robust._utils._table import Table
-from skpca_robust.network._adversary import Adversary
-from skpca_robust.network._upstream import Upstream
-from tests.model.hand_made import line
+from skpca_robust.attacks._frank_wolfe import FrankWolfe
+from skpca_robust.convert._parse import parse
+from skpca_robust.data._rows import Rows
+from skpca_robust.training._adversary import Adversary
+from skpca_robust.training._upstream import Upstream
+from tests.graph.hand_made import line
 
 from .brute_force import FIELDS, JOBS, fitted, neighbours, reaches, table, threat_with
 
@@ -146,7 +146,7 @@ def test_training_attacks_stay_in_the_threat_and_use_it(fields):
     network = torch.nn.Linear(8, 2, bias=False)
     network.weight.data = torch.tensor(np.r_[0 * head.coef_, head.coef_]).float()
     cpu = torch.device("cpu")
-    adversary = Adversary(threat, Upstream(Table(X), steps), np.arange(2), cpu, False)
+    adversary = Adversary(threat, Upstream(Rows(X), steps), np.arange(2), cpu, False)
     clean, labels = torch.tensor(prepare.transform(X)).float(), torch.tensor(Y)
     features, *_ = adversary.attack(
         network, torch.arange(len(X)), clean, labels, FrankWolfe(2)

@@ -1,1 +1,0 @@
-"""Differential privacy: mechanisms, clipping and accounting."""

@@ -1,1 +1,0 @@
-"""Attacks behind one interface: (model, ball, labels) -> perturbations."""

@@ -1,1 +1,0 @@
-"""Balls cut by boxes: linear maximiser, step and projection."""

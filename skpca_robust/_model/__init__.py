@@ -1,1 +1,0 @@
-"""A fitted pipeline as a function, with one forward and one backward pass."""

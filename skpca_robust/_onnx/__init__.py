@@ -1,1 +1,0 @@
-"""Whole pipelines as ONNX graphs, through skl2onnx."""

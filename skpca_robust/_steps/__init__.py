@@ -1,1 +1,0 @@
-"""Fitted scikit-learn steps, read as functions without torch."""

@@ -1,1 +1,0 @@
-"""What an attacker may do, and its columns resolved against a table."""

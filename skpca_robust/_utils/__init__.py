@@ -1,1 +1,0 @@
-"""Validation of rows, labels and parameters; intervals."""

@@ -1,1 +1,0 @@
-"""Certificates behind one interface: (model, ball, labels) -> proved rows."""

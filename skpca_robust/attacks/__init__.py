@@ -1,0 +1,1 @@
+"""Attacks: (model, ball, criterion) -> a point for each row."""

@@ -1,0 +1,1 @@
+"""Attacks on privacy: membership and reconstruction."""

@@ -1,0 +1,1 @@
+"""A user's rows, labels and settings, read once."""

@@ -1,0 +1,1 @@
+"""The scorer, the curve, the radius, the comparison and the guard."""

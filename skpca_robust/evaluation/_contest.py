@@ -1,0 +1,188 @@
+"""Attack and certify a block of rows; the pipeline itself confirms each break."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from ..attacks._blind import attack_within_rule
+from ..attacks._registry import Context, is_default, is_search, make_attack
+from ..graph._criterion import OtherClass
+from ..graph._predictor import Batch, Predictor
+from ..threat._ball import Ball
+from ..verify._certify import Verdicts
+from ._breaks import Breaks
+from ._families import FAMILIES
+from ._variants import Variants, variants
+
+# Each norm, with one radius for all rows of a block or one for each.
+Budgets = Sequence[tuple[str, Any]]
+
+# The most values and rows in a block.
+_GPU_BLOCK, _CPU_ROWS = (2**24, 16384), 2048
+
+
+class Block(NamedTuple):
+    """Some scored rows. Those in `attacks` are correct, and of an attacking class.
+
+    They may come with all their `variants`.
+    """
+
+    span: slice
+    batch: Batch
+    correct: np.ndarray
+    attacks: np.ndarray
+    variants: Variants | None = None
+
+
+class Trial(NamedTuple):
+    """Some of a block's `rows`, each under a swap, to be moved in one norm.
+
+    Where the swap alone changes the class, the threat's rule has `refused` it.
+    """
+
+    rows: np.ndarray
+    swaps: np.ndarray
+    batch: Batch
+    norm: str
+    radius: np.ndarray
+    refused: np.ndarray | bool = False
+
+
+class Contest:
+    """A model as it was read, against an attack and a certifier of some `effort`.
+
+    `seems_exact` holds while every search is one that cannot miss, if the model is as
+    we read it.
+    """
+
+    def __init__(
+        self,
+        pipeline: Predictor,
+        attack: Any,
+        context: Context,
+        effort: int,
+        verbose: bool = False,
+    ) -> None:
+        self.pipeline, self.family = pipeline, FAMILIES[pipeline.family]
+        self.threat, self.device = pipeline.threat, pipeline.device
+        self.effort, self.verbose, self._seed = effort, verbose, context.seed
+        self._is_search = is_search(attack)
+        self._is_ours = self._is_search or is_default(attack)
+        self._attack = make_attack(attack, context)
+        reading = pipeline.preprocessing
+        self.seems_exact = reading.swaps.listed is not None
+        self.seems_exact &= not (reading.guessed or reading.doubt)
+        is_cpu = self.device.type == "cpu"
+        n_values, n_rows = (self.family.n_values, _CPU_ROWS) if is_cpu else _GPU_BLOCK
+        self.block_rows = min(max(n_values // pipeline.width, 1), n_rows)
+
+    def no_breaks(self, n_rows: int) -> Breaks:
+        """Return a record in which no row is broken yet."""
+        return Breaks.none(n_rows, self.pipeline.preprocessing)
+
+    def attack(self, block: Block, targets: np.ndarray, limits: Budgets) -> Breaks:
+        """Attack the rows in the mask `targets`: under each swap, in each norm."""
+        found, pipeline = self.no_breaks(len(targets)), self.pipeline
+        family = FAMILIES["opaque"] if self._is_search else self.family
+        around = Predictor.around if self._is_search else type(pipeline).around
+        for trial in self._trials(block, targets.copy(), limits, found):
+            model, ball = around(pipeline, trial.batch, trial.norm, trial.radius)
+            self.seems_exact &= self._is_ours and not pipeline.obstacle
+            self.seems_exact = self.seems_exact and family.cannot_miss(model, ball)
+            ball = (
+                pipeline.storable(trial.batch, ball) if family.has_gradients else ball
+            )
+            u = self._attack(model, ball, pipeline.margins(trial.batch))
+            self._confirm(trial, u, found)
+            if family.has_gradients and trial.batch.clean is not None:
+                self._search_again(trial, u, found)
+        return found
+
+    def prove(
+        self, block: Block, targets: np.ndarray, limits: Budgets, found: Breaks
+    ) -> np.ndarray:
+        """Return which of `targets` are proved, and add counterexamples to `found`."""
+        proved, pipeline = targets.copy(), self.pipeline
+        for trial in self._trials(block, proved, limits, found, True):
+            batch = trial.batch._replace(clean=None)
+            model, ball = pipeline.around(batch, trial.norm, trial.radius)
+            checked = self.family.check(pipeline, batch, model, ball)
+            margins = pipeline.margins(batch, pipeline.rule.doubt).cpu()
+            holds, u = self._certify(*checked, margins)
+            proved[trial.rows[~holds.numpy()]] = False
+            if not self.family.has_gradients:
+                self._confirm(trial, u, found)
+            elif not pipeline.has_jumps:
+                # Behind bends, a counterexample is one to their relaxation alone.
+                self._confirm(trial, ball.round(u.to(self.device)), found)
+        return proved
+
+    def _trials(
+        self,
+        block: Block,
+        is_open: np.ndarray,
+        limits: Budgets,
+        found: Breaks,
+        is_proof: bool = False,
+    ) -> Iterator[Trial]:
+        """Yield the rows that are still open, and close those that are found broken."""
+        pipeline = self.pipeline
+        if block.variants and is_open.any():
+            rows, swaps, batch = block.variants
+            part = np.flatnonzero(is_open[rows])
+            todo: Iterable[Variants] = [(rows[part], swaps[part], batch.take(part))]
+        else:
+            todo = variants(pipeline, block.batch, is_open, self.block_rows)
+        for rows, swaps, batch in todo:
+            labels = pipeline.labels(batch)
+            batch = batch._replace(predicted=block.batch.predicted[rows])
+            is_flipped = pipeline.are_wins(batch, labels)
+            if is_proof:  # It ignores the threat's rule.
+                is_open[rows[is_flipped]] = False
+            if batch.threat.has_rule or pipeline.goals is not None:
+                batch = batch._replace(clean=block.batch.table.take(rows))
+            is_won = pipeline.counts(batch, batch.table, labels)
+            found.add(rows[is_won], swaps[is_won])
+            is_open &= ~found.broken
+            for norm, radii in limits if len(self.threat.movable) else ():
+                radius = np.broadcast_to(np.float64(radii), len(is_open))[rows, None]
+                if len(part := np.flatnonzero(is_open[rows] & (radius[:, 0] > 0))):
+                    chosen = rows[part], swaps[part], batch.take(part)
+                    yield Trial(*chosen, norm, radius[part], is_flipped[part])
+                    is_open &= ~found.broken
+
+    def _search_again(self, trial: Trial, u: torch.Tensor, found: Breaks) -> None:
+        """Ask `predict` for another break, where the threat's rule refused the first."""
+        is_refused = u.numpy(force=True).any(axis=1) | trial.refused
+        if len(part := np.flatnonzero(is_refused & ~found.broken[trial.rows])):
+            batch, radius = trial.batch.take(part), trial.radius[part]
+            model, ball = Predictor.around(self.pipeline, batch, trial.norm, radius)
+            margins, refused = self.pipeline.margins(batch), u[part].to(ball.low)
+            u = attack_within_rule(self._seed, model, ball, margins, refused)
+            again = Trial(
+                trial.rows[part], trial.swaps[part], batch, trial.norm, radius
+            )
+            self._confirm(again, u, found)
+
+    def _certify(self, model: Any, ball: Ball, margins: OtherClass) -> Verdicts:
+        n_rows, effort, verdicts = len(ball.low), self.effort, []
+        quiet = not self.verbose
+        with tqdm(total=n_rows, desc="proving", leave=False, disable=quiet) as bar:
+            for rows in torch.arange(n_rows).split(self.family.n_rows):
+                part = model[rows], ball[rows.to(ball.low.device)], margins[rows]
+                verdicts.append(self.family.certify(*part, effort))
+                bar.update(len(rows))
+        return Verdicts(*map(torch.cat, zip(*verdicts, strict=True)))
+
+    def _confirm(self, trial: Trial, u: torch.Tensor, found: Breaks) -> None:
+        """Record the moves `u` on which the pipeline's own `predict` changes its mind."""
+        if len(part := np.flatnonzero(u.numpy(force=True).any(axis=1))):
+            moves = u.numpy(force=True)[part].astype(np.float64)
+            batch, radius = trial.batch.take(part), trial.radius[part]
+            is_won, values = self.pipeline.try_moves(batch, moves, trial.norm, radius)
+            found.add(
+                trial.rows[part][is_won], trial.swaps[part][is_won], values[is_won]
+            )

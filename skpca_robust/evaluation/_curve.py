@@ -1,0 +1,113 @@
+"""The score against the radius of the attack."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..data._tensors import own_autograd_state
+from ..threat._threat import Norms, Threat, budgets, threat_of
+from ._evaluation import Evaluation
+from ._metrics import check_weights
+from ._scorer import RobustnessScorer
+
+
+@own_autograd_state()
+def robustness_curve(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    eps: ArrayLike,
+    norm: Norms = "linf",
+    threat: Threat | None = None,
+    certify: bool | int = False,
+    sample_weight: Any = None,
+    **scorer_params: Any,
+) -> Any:
+    """Return the score under attack at each radius. It never rises with the radius.
+
+    Each radius gets the scorer's own attack. A row that is broken at one radius stays
+    broken at larger ones, and a row that is proved at one is proved at smaller ones.
+    Swaps of categories cost no `eps`, so they are made at a radius of 0 too.
+
+    Parameters
+    ----------
+    estimator : fitted classifier, pipeline or search, or torch.nn.Module
+        The model under attack.
+    X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+        Rows, as the estimator's `predict` takes them.
+    y : array-like of shape (n_samples,)
+        Their true labels.
+    eps : array-like of shape (n_radii,) or (n_radii, n_norms)
+        The radii, in any order, in place of the threat's own. With several norms,
+        they must grow together.
+    norm : {"l1", "l2", "linf"} or tuple of those, default="linf"
+        Shorthand for ``Threat(norm=...)``.
+    threat : Threat or None, default=None
+        What the attacker may do.
+    certify : bool or int, default=False
+        Whether to prove too, or at what effort.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each row.
+    **scorer_params : dict
+        Other parameters of :class:`RobustnessScorer`, such as `bounds` or `metric`.
+
+    Returns
+    -------
+    ndarray of shape (n_radii,), or a pair of them
+        The scores under attack, in the order of `eps`. With `certify`, the pair
+        (proved, attacked).
+
+    See Also
+    --------
+    RobustnessCurveDisplay : Draws it.
+    robust_radius : The same, row by row.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skpca_robust import robustness_curve
+    >>> X, y = [[0.0], [0.3], [0.7], [1.0]], [0, 0, 1, 1]
+    >>> robustness_curve(LogisticRegression().fit(X, y), X, y, eps=[0, 0.3, 0.6])
+    array([1. , 0.5, 0. ])
+    """
+    radii = np.asarray(eps, dtype=float)
+    if radii.ndim not in (1, 2) or not radii.size:
+        raise ValueError(f"eps must be a list of radii, got {eps!r}.")
+    levels, position = np.unique(
+        radii.reshape(len(radii), -1), axis=0, return_inverse=True
+    )
+    if threat is None:
+        scorer_params["eps"] = levels[-1].tolist()
+    scorer = RobustnessScorer(norm, threat=threat, certify=certify, **scorer_params)
+    largest = replace(threat_of(scorer), eps=levels[-1].tolist())
+    limits = [budgets(largest.norm, level) for level in levels.tolist()]
+    if (np.diff(levels, axis=0) < 0).any():
+        raise ValueError("With several norms, the radii in eps must grow together.")
+    evaluation = Evaluation(scorer, largest, estimator, X, y)
+    weights = check_weights(sample_weight, len(evaluation.y), evaluation.rows)
+    metric = scorer._metric(evaluation.y[evaluation.rows], weights)
+
+    # For each row, at how many of the smallest radii it is proved, and is unbroken.
+    counts = np.empty((2, len(evaluation.rows)), dtype=int)
+    for block in evaluation.blocks():
+        n_proved, n_unbroken = counts[:, block.span]
+        n_unbroken[:] = block.correct * len(levels)
+        n_proved[:] = n_unbroken * ~block.attacks
+        for level, limit in enumerate(limits):
+            found = evaluation.attack(
+                block, block.attacks & (n_unbroken > level), limit
+            )
+            n_unbroken[found.broken] = level
+        for level in reversed(range(len(levels) if certify else 0)):
+            found = evaluation.no_breaks(len(n_proved))
+            targets = (n_unbroken > level) & (n_proved == 0)
+            n_proved[evaluation.prove(block, targets, limits[level], found)] = level + 1
+            n_unbroken[found.broken] = level
+    proved, attacked = (
+        np.array([metric(count > level) for level in position.ravel()])
+        for count in counts
+    )
+    return (proved, attacked) if certify else attacked

@@ -1,0 +1,177 @@
+"""Score a table block by block, under a scorer's settings."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils import gen_batches
+from sklearn.utils.multiclass import unique_labels
+from tqdm.auto import tqdm
+
+from ..attacks._blind import FEW_COLUMNS
+from ..attacks._registry import Context, is_default, is_search
+from ..convert._order import check_column_order
+from ..data._labels import check_known, check_labels
+from ..data._matrices import sample_rows
+from ..data._params import draw_seed
+from ..data._rows import Rows
+from ..data._tensors import check_device
+from ..export._layers import export
+from ..graph._check import Misread
+from ..graph._predictor import Predictor, Setting
+from ..graph._reading import read_model
+from ..graph._swaps import MAX_LISTED
+from ..threat._region import Region
+from ..threat._threat import Threat, budgets
+from ..verify._certify import DEFAULT_EFFORT
+from ._breaks import Breaks
+from ._contest import Block, Budgets, Contest
+from ._doubts import warn_if_constant, warn_of_unseen, warn_of_weak_attack
+from ._families import FAMILIES
+
+_N_TRIED, _N_CHECKED = 32, 8
+
+
+class Evaluation(Contest):
+    """One fitted pipeline, one data set, and the settings of a `RobustnessScorer`.
+
+    `threat` has the largest radii that will be used.
+    """
+
+    def __init__(
+        self, settings: Any, threat: Threat, estimator: Any, X: Any, y: Any
+    ) -> None:
+        self.settings, self.budgets = settings, budgets(threat.norm, threat.eps)
+        self.table = Rows.of(X)
+        self.y = check_labels(y, self.table.data)
+        seed, device = draw_seed(settings.random_state), check_device(settings.device)
+        self.rows = sample_rows(len(self.y), settings.max_samples, seed)
+        resolved = Region.of(threat, self.table)
+        effort = DEFAULT_EFFORT if settings.certify is True else int(settings.certify)
+        setting = Setting(resolved, self.budgets, self.table, self.rows, self.y, device)
+        attack = settings.attack
+        pipeline = read_model(estimator, setting, is_search(attack), effort > 0)
+        if not effort and is_default(attack):
+            pipeline = _unless_misread(pipeline, setting)
+        if pipeline.family == "opaque":
+            # Its predict may give no labels.
+            pipeline.read(self.table.take(self.rows[:_N_TRIED]))
+        check_column_order(estimator, self.table)
+        _check_settings(pipeline, attack, effort)
+        pipeline.preprocessing.check_threat(self.table)
+        if not effort:
+            _check_searchable(pipeline, attack)
+        warn_of_weak_attack(attack, [norm for norm, _ in self.budgets])
+        warn_of_unseen(check_known(self.y, pipeline.rule.labels))
+        # unique_labels also refuses text against numbers.
+        labels = unique_labels(self.y, pipeline.rule.labels)
+        self._attacking = labels[resolved.attacking(labels)]
+
+        def module() -> torch.nn.Module:
+            return export(pipeline.parts, self.table)[0].to(device)
+
+        context = Context(resolved, seed, module, FAMILIES[pipeline.family].attack)
+        super().__init__(
+            pipeline,
+            attack,
+            context,
+            effort or DEFAULT_EFFORT,
+            bool(settings.verbose and effort),
+        )
+
+    def blocks(self) -> Iterator[Block]:
+        """Yield the rows in blocks, so that working memory stays flat."""
+        answers, quiet = Counter[Any](), not self.settings.verbose
+        with tqdm(total=len(self.rows), unit="row", disable=quiet) as progress:
+            for span in gen_batches(len(self.rows), self.block_rows):
+                batch = self.pipeline.read(self.table.take(self.rows[span]))
+                y, predicted = self.y[self.rows[span]], self.pipeline.labels(batch)
+                answers.update(predicted.tolist())
+                correct = predicted == y
+                yield Block(span, batch, correct, correct & np.isin(y, self._attacking))
+                progress.update(len(y))
+        if self.settings.metric != "balanced_accuracy":
+            warn_if_constant(answers, self.y[self.rows])
+
+    def check_exact(self, block: Block, unbroken: np.ndarray, limits: Budgets) -> None:
+        """Go on seeming exact only if these rows are proved: rounding may hide a break."""
+        if not (
+            self.seems_exact and (len(self.threat.movable) or self.threat.has_rule)
+        ):
+            return
+        try:
+            proved = self.prove(block, unbroken, limits, self.no_breaks(len(unbroken)))
+            self.seems_exact = bool((proved == unbroken).all())
+        except ValueError:
+            self.seems_exact = False
+
+    def adversarial_rows(self, found: Breaks) -> Any:
+        """Return the scored rows with each break applied, in the user's terms."""
+        reading, as_array = self.pipeline.preprocessing, self.settings.threat is None
+        return found.applied(self.table, self.rows, reading, as_array)
+
+
+def _unless_misread(pipeline: Predictor, setting: Setting) -> Predictor:
+    """Turn to a search, if the model does otherwise than the attack would assume."""
+    is_solved = pipeline.family in ("linear", "trees") and not pipeline.is_sampled
+    norm, radius = max(setting.budgets, key=lambda budget: budget[1])
+    if not (is_solved and radius and len(pipeline.threat.movable)) or pipeline.obstacle:
+        return pipeline
+    batch = pipeline.read(setting.table.take(setting.rows[:_N_CHECKED]))
+    around = pipeline.around(batch, norm, np.full((len(batch.X), 1), radius))
+    try:
+        FAMILIES[pipeline.family].check(pipeline, batch, *around)
+    except Misread as error:
+        return Predictor(pipeline.parts, setting, str(error))
+    return pipeline
+
+
+def _check_settings(pipeline: Predictor, attack: Any, effort: int) -> None:
+    is_ours = is_search(attack) or is_default(attack)
+    if not (is_ours or FAMILIES[pipeline.family].has_gradients):
+        raise ValueError(
+            f"{pipeline.parts.last} has no gradients for that attack to follow. "
+            "Use attack='auto' or 'search'."
+        )
+    if effort and pipeline.obstacle:
+        raise ValueError(pipeline.obstacle)
+    reading = pipeline.preprocessing
+    if effort and reading.guessed:
+        raise ValueError(
+            f"The model does not show all the categories that it knows in columns "
+            f"{reading.guessed[:5]}, so nothing can be proved. List the swaps in "
+            "Threat(transitions=...). LightGBM forgets negative or rare codes, unless it "
+            "is fitted on pandas' category dtype."
+        )
+    if reading.unshown:
+        raise ValueError(
+            f"Neither the model nor X shows all the categories of columns "
+            f"{reading.unshown[:5]}, so swaps would be missed. List them in "
+            "Threat(transitions=...), or fit and score on pandas' category dtype."
+        )
+    if effort and (doubt := pipeline.preprocessing.doubt):
+        raise ValueError(f"This model cannot be certified. {doubt}")
+    if effort and pipeline.preprocessing.swaps.listed is None:
+        raise ValueError(
+            f"A certificate tries every swap, and there are over {MAX_LISTED}. Lower "
+            "max_swaps, list fewer categorical columns, or use certify=False."
+        )
+
+
+def _check_searchable(pipeline: Predictor, attack: Any) -> None:
+    """Refuse a search that has nothing to guide it, and too much room to cover."""
+    width, room = len(pipeline.threat.movable), None
+    is_sampled = is_search(attack) or pipeline.is_sampled
+    if is_sampled and width > FEW_COLUMNS and not pipeline.is_enumerable:
+        room = f"{width} moving columns", f"at most {FEW_COLUMNS} of them"
+    has_gradients = FAMILIES[pipeline.family].has_gradients
+    if pipeline.preprocessing.swaps.listed is None and not has_gradients:
+        room = f"over {MAX_LISTED} ways to swap", "fewer swaps"
+    if room and not pipeline.is_graded:
+        raise ValueError(
+            f"The answers of {pipeline.parts.last} take too few values to guide a search "
+            f"through {room[0]}, so the score would be far too high. Narrow the threat to "
+            f"{room[1]}, or score a model with finer probabilities."
+        )

@@ -1,0 +1,250 @@
+"""A classifier that tells which of the rows it gets may have been gamed."""
+
+import warnings
+from collections.abc import Callable
+from copy import deepcopy
+from itertools import zip_longest
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from ..data._rows import Rows
+from ..data._saving import saved_by_name
+from ..data._tensors import own_autograd_state
+from ..threat._threat import Threat
+from ._guard_result import GuardResult
+from ._suspects import Checker
+
+_MAX_READINGS, _N_TRIED = 16, 32
+
+
+def _estimator_has(name: str) -> Callable[[Any], bool]:
+    return lambda guard: hasattr(getattr(guard, "estimator_", guard.estimator), name)
+
+
+def _warn_of(obstacle: str) -> None:
+    message = f"check can find suspects, but can prove nothing. {obstacle}"
+    warnings.warn(message, UserWarning, stacklevel=3)
+
+
+@saved_by_name
+class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+    """Predict as a classifier does, and tell which rows may have been gamed.
+
+    :meth:`check` needs no label: it runs the threat backward, from a row to those that
+    it may have been made from. It is safe to call from several threads, if the
+    estimator's `predict` is. See :doc:`/guarding`.
+
+    Parameters
+    ----------
+    estimator : classifier or pipeline
+        It is cloned and fitted. Wrap a fitted one in
+        :class:`~sklearn.frozen.FrozenEstimator`.
+    threat : Threat
+        What an attacker may have done.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted model.
+    threat_ : Threat
+        A copy of the threat, as it was at `fit`.
+    classes_ : ndarray of shape (n_classes,)
+        The estimator's labels.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of str
+        Their names, if they were all strings.
+
+    See Also
+    --------
+    GuardResult : What `check` returns.
+    RobustnessScorer : Score rows that have labels.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skpca_robust import GuardedClassifier, Threat
+    >>> X, y = [[10.0], [40.0], [60.0], [90.0]], ["bad", "bad", "good", "good"]
+    >>> threat = Threat(eps=1, bounds=(0, None), relative={0: 0.2}, classes=["bad"])
+    >>> guard = GuardedClassifier(LogisticRegression(), threat=threat).fit(X, y)
+    >>> result = guard.check([[30.0], [54.0], [75.0]])
+    >>> result.suspect, result.X_original[1]
+    (array([False,  True, False]), array([45.]))
+    """
+
+    def __init__(self, estimator: Any, *, threat: Threat) -> None:
+        self.estimator = estimator
+        self.threat = threat
+
+    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+        """Fit the estimator, and read it.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            Rows, as the estimator takes them.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        **fit_params : dict
+            Passed to the estimator's `fit`.
+
+        Returns
+        -------
+        GuardedClassifier
+            This guard.
+        """
+        if not isinstance(self.threat, Threat):
+            raise TypeError(f"threat must be a Threat, got {self.threat!r}.")
+        if not hasattr(self.estimator, "fit"):
+            raise TypeError(
+                f"{type(self.estimator).__name__} has no fit. Pass a scikit-learn "
+                "classifier; wrap a torch module in skorch's NeuralNetClassifier."
+            )
+        estimator = clone(self.estimator).fit(X, y, **fit_params)
+        threat = clone(self.threat)
+        if not hasattr(estimator, "classes_"):
+            raise ValueError(
+                f"{type(estimator).__name__} has no classes_. Pass a classifier."
+            )
+        table = Rows.of(X)
+        with own_autograd_state():
+            checker = Checker(estimator, threat, table, True)
+        if checker.obstacle:
+            _warn_of(checker.obstacle)
+        self.estimator_, self.threat_, self.classes_ = (
+            estimator,
+            threat,
+            estimator.classes_,
+        )
+        self.n_features_in_, self._names = table.width, table.columns.names
+        self.__dict__.pop("feature_names_in_", None)
+        if self._names and all(isinstance(name, str) for name in self._names):
+            self.feature_names_in_ = np.array(self._names, dtype=object)
+        self._checkers, self._obstacle = {table.layout: checker}, checker.obstacle
+        return self
+
+    @own_autograd_state()
+    def check(self, X: Any) -> GuardResult:
+        """Mark each row as proved, suspect or open.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            Rows, as the estimator's `predict` takes them.
+
+        Returns
+        -------
+        GuardResult
+            The predictions, the two masks, and an origin for each suspect.
+        """
+        check_is_fitted(self)
+        table = Rows.of(X)
+        if table.width != self.n_features_in_ or (
+            self._names and table.columns.names != self._names
+        ):
+            message = (
+                f"X must have the {self.n_features_in_} columns that the guard was fitted "
+                f"on, in that order. It has {table.width}."
+            )
+            for j, (name, given) in enumerate(
+                zip_longest(self._names, table.columns.names)
+            ):
+                if self._names and name != given:
+                    message += (
+                        f" At position {j} it has {given!r}, and fit had {name!r}."
+                    )
+                    break
+            raise ValueError(message)
+        # A model computes otherwise on other dtypes, so each layout has its own reading.
+        if (checker := self._checkers.get(layout := table.layout)) is None:
+            # A row that the model refuses must not pass for a model that cannot be read.
+            table.take(np.arange(min(len(table), _N_TRIED))).given_to(self.predict)
+            checker = Checker(self.estimator_, self.threat_, table, False)
+            # These rows may be too few to show what those of `fit` did.
+            checker.obstacle = checker.obstacle or self._obstacle
+            if checker.obstacle and not self._obstacle:
+                _warn_of(checker.obstacle)
+            else:
+                kept = list(self._checkers.items())[-_MAX_READINGS:]
+                self._checkers = dict([*kept, (layout, checker)])
+        return checker(table)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the estimator's labels.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            Rows, as the estimator takes them.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            One label for each row.
+        """
+        check_is_fitted(self)
+        return self.estimator_.predict(X)
+
+    @available_if(_estimator_has("predict_proba"))
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the estimator's probabilities.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            Rows, as the estimator takes them.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        check_is_fitted(self)
+        return self.estimator_.predict_proba(X)
+
+    @available_if(_estimator_has("decision_function"))
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return the estimator's scores.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            Rows, as the estimator takes them.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            As the estimator gives them.
+        """
+        check_is_fitted(self)
+        return self.estimator_.decision_function(X)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return how metadata reaches the estimator's `fit`.
+
+        Returns
+        -------
+        MetadataRouter
+            The routes.
+        """
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        return router.add(estimator=self.estimator, method_mapping=mapping)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, inner = super().__sklearn_tags__(), deepcopy(get_tags(self.estimator))
+        tags.input_tags = inner.input_tags
+        tags.classifier_tags = inner.classifier_tags or tags.classifier_tags
+        tags.classifier_tags.multi_label = False
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A reading holds a few training rows. The first check after loading reads anew.
+        state = dict(super().__getstate__())
+        return state | {"_checkers": {}} if "_checkers" in state else state

@@ -1,0 +1,277 @@
+"""Accuracy under attack, as a scikit-learn scorer."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.utils.metadata_routing import UNCHANGED, MetadataRequest
+
+from ..attacks._registry import check_attack
+from ..data._columns import Bounds, PerFeature
+from ..data._params import RandomState, check_count, draw_seed
+from ..data._saving import saved_by_name
+from ..data._searches import stops_a_search
+from ..data._tensors import check_device, own_autograd_state
+from ..threat._fields import as_list
+from ..threat._threat import (
+    Norms,
+    Radii,
+    Threat,
+    budgets,
+    threat_of,
+    without_old_default,
+)
+from ._breaks import Breaks
+from ._evaluation import Evaluation
+from ._metrics import METRICS, Metric, check_weights, rows_by_label
+from ._result import RobustnessResult
+
+
+@saved_by_name
+@dataclass(eq=False)
+class RobustnessScorer:
+    """Score a fitted pipeline by how it does under a white-box attack.
+
+    The pipeline may end in a linear classifier, a network or trees, with a threshold
+    or calibration, or in any classifier with ``attack="search"``: see :doc:`/models`.
+    Each adversarial row is confirmed by the pipeline's own `predict`, but a stronger
+    attack may find more, so the true score is at most this one. With `certify` it is at
+    least this one. The result of :meth:`evaluate` says where it is exact.
+
+    Parameters
+    ----------
+    norm : {"l1", "l2", "linf"} or tuple of those, default="linf"
+        Shorthand for ``Threat(norm=...)``.
+    eps : float, tuple of float or None, default=None
+        Shorthand for ``Threat(eps=...)``: the radius at the pipeline's input.
+    bounds : (low, high), dict or None, default=(0, 1)
+        Shorthand for ``Threat(bounds=...)``.
+    feature_scale : float, array-like, dict or None, default=None
+        Shorthand for ``Threat(feature_scale=...)``.
+    threat : Threat or None, default=None
+        What the attacker may do, in place of the four arguments above.
+    metric : {"accuracy", "balanced_accuracy", "recall"}, default="accuracy"
+        What to compute, under attack.
+    pos_label : label or None, default=None
+        The class whose recall is meant. None is the threat's one attacking class, or
+        else 1 if the labels are 0 and 1, or -1 and 1.
+    certify : bool or int, default=False
+        Whether to count only the rows that are proved robust. A whole number sets
+        the effort, and True is 300. More effort only adds proved rows.
+    attack : str, MarginAttack, Foolbox attack or function, default="auto"
+        "auto" is ``MarginAttack()``, or a solver for trees. "search" only calls
+        `predict`. "foolbox" is the protocol of Al-Najjar and Megyeri:
+        PGD with 100 steps of ``2.5 * eps / 100`` and 10 restarts. In L1
+        that greatly overstates robustness. A function
+        ``(module, X, y, *, norm, eps) -> X_adv`` runs in place of ours, on tensors of
+        raw rows and class positions. It also gets `low`, `high` and `scale` if it
+        takes them. A point outside the threat is an error.
+    max_samples : int or None, default=None
+        Score at most this many rows, drawn at random.
+    device : str, default="cpu"
+        Where to attack: "cpu" or "cuda". Proofs run on the CPU.
+    random_state : int, RandomState or None, default=0
+        Seeds the restarts and the choice of rows.
+    verbose : int, default=0
+        Whether to show a progress bar.
+
+    See Also
+    --------
+    Threat : What the attacker may do.
+    compare_robustness : Several models on the same rows.
+    robustness_curve : The score at several radii.
+    robust_radius : The radius that each row withstands.
+    MarginAttack : The effort of the default attack.
+
+    References
+    ----------
+    N. Carlini, A. Athalye, N. Papernot, W. Brendel, J. Rauber, D. Tsipras, I.
+    Goodfellow, A. Madry and A. Kurakin, "On evaluating adversarial robustness",
+    arXiv:1902.06705, 2019. What to check before you publish a score.
+
+    A. Al-Najjar and I. Megyeri, "PCA improves the adversarial robustness of neural
+    networks", University of Szeged. The protocol of ``attack="foolbox"``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.linear_model import RidgeClassifier
+    >>> from skpca_robust import PCAProjector, RobustnessScorer, make_pipeline
+    >>> X, y = load_digits(return_X_y=True)
+    >>> pipe = make_pipeline(PCAProjector(16), RidgeClassifier()).fit(X / 16, y)
+    >>> RobustnessScorer(norm="l2", eps=0.5).evaluate(pipe, X / 16, y)
+    RobustnessResult(accuracy 9..., robust accuracy ...% (exact), ..., 1797 rows)
+    """
+
+    norm: Norms = "linf"
+    eps: Radii | None = None
+    _: KW_ONLY
+    bounds: Bounds | None = (0, 1)
+    feature_scale: PerFeature | None = None
+    threat: Threat | None = None
+    metric: str = "accuracy"
+    pos_label: Any = None
+    certify: bool | int = False
+    attack: Any = "auto"
+    max_samples: int | None = None
+    device: str = "cpu"
+    random_state: RandomState = 0
+    verbose: int = 0
+
+    # As in scikit-learn's scorers, routed weights are an error until they are requested.
+    _weight_request = None
+
+    def __post_init__(self) -> None:
+        # A search would turn a later error into NaN scores, and pick the first model.
+        threat = threat_of(self)
+        check_attack(self.attack, dict(budgets(threat.norm, threat.eps)))
+        if not (isinstance(self.metric, str) and self.metric in METRICS):
+            raise ValueError(f"metric must be one of {METRICS}, got {self.metric!r}.")
+        if self.pos_label is not None and self.metric != "recall":
+            raise ValueError(
+                f"pos_label means nothing to metric={self.metric!r}. Leave it out, or use "
+                "metric='recall'; Threat(classes=...) says who attacks."
+            )
+        if isinstance(self.certify, np.bool_):
+            self.certify = bool(self.certify)
+        if not isinstance(self.certify, bool):
+            check_count(self.certify, "certify")
+        check_count(self.max_samples, "max_samples", optional=True)
+        check_device(self.device)
+        if not isinstance(self.random_state, np.random.RandomState | None):
+            draw_seed(self.random_state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(without_old_default(state))
+
+    @stops_a_search
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+    ) -> float:
+        """Return the metric under attack; with `certify`, over the proved rows."""
+        return self._run(estimator, X, y, sample_weight, keeps_rows=False).score
+
+    def evaluate(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+    ) -> RobustnessResult:
+        """Attack `estimator`, and keep the details.
+
+        Parameters
+        ----------
+        estimator : fitted classifier, pipeline or search, or torch.nn.Module
+            The model under attack. A module's classes are 0, 1 and so on.
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            Rows, as the estimator's `predict` takes them.
+        y : array-like of shape (n_samples,)
+            Their true labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row.
+
+        Returns
+        -------
+        RobustnessResult
+            The scores, which rows are robust, and the adversarial rows.
+        """
+        return self._run(estimator, X, y, sample_weight, keeps_rows=True)
+
+    def set_score_request(self, *, sample_weight: Any = UNCHANGED) -> Self:
+        """Say whether routed row weights reach this scorer.
+
+        Parameters
+        ----------
+        sample_weight : bool, str or None
+            As for scikit-learn's scorers.
+
+        Returns
+        -------
+        RobustnessScorer
+            This scorer.
+        """
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError(
+                "This needs sklearn.set_config(enable_metadata_routing=True). Without "
+                "routing, a search passes its sample_weight on by itself."
+            )
+        if sample_weight is not UNCHANGED:
+            self._weight_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return what this scorer asks of scikit-learn's metadata routing.
+
+        Returns
+        -------
+        MetadataRequest
+            The request for `sample_weight`.
+        """
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=self._weight_request)
+        return request
+
+    @property
+    def _score_func(self) -> NoReturn:
+        # TunedThresholdClassifierCV asks for this, to score predictions on clean rows.
+        raise AttributeError(
+            "A RobustnessScorer needs the model, and not only its predictions. To tune a "
+            "threshold under attack, use GridSearchCV(FixedThresholdClassifier(model), "
+            "{'threshold': [...]}, scoring=scorer)."
+        )
+
+    def _accept_sample_weight(self) -> bool:
+        # A search asks each of several scorers this, and has no public way to.
+        return True
+
+    def _metric(self, y: np.ndarray, weights: np.ndarray) -> Metric:
+        """Return the metric on rows with these labels."""
+        pos_label, attacking = self.pos_label, as_list(threat_of(self).classes)
+        if pos_label is None and len(attacking) == 1:
+            pos_label = attacking[0]
+        return Metric.of(self.metric, y, weights, pos_label)
+
+    @own_autograd_state()
+    def _run(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any, keeps_rows: bool
+    ) -> RobustnessResult:
+        evaluation = Evaluation(self, threat_of(self), estimator, X, y)
+        rows, limits = evaluation.rows, evaluation.budgets
+        y = evaluation.y[rows]
+        weights = check_weights(sample_weight, len(evaluation.y), rows)
+        metric, accuracy = self._metric(y, weights), Metric.of("accuracy", y, weights)
+
+        correct, robust, counted = np.empty((3, len(rows)), dtype=bool)
+        breaks: Breaks | None = evaluation.no_breaks(len(rows)) if keeps_rows else None
+        for block in evaluation.blocks():
+            found = evaluation.attack(block, block.attacks, limits)
+            passes = block.correct & ~found.broken
+            if self.certify:
+                proved = evaluation.prove(block, passes & block.attacks, limits, found)
+                passes &= proved | ~block.attacks
+            elif keeps_rows:
+                evaluation.check_exact(block, passes & block.attacks, limits)
+            correct[block.span], counted[block.span] = block.correct, passes
+            robust[block.span] = block.correct & ~found.broken
+            if breaks is not None:
+                breaks.update(block.span, found)
+
+        by_label = rows_by_label(y, weights)
+        return RobustnessResult(
+            accuracy=accuracy(correct),
+            robust_accuracy=accuracy(robust),
+            interval=(metric.interval(counted)[0], metric.interval(robust)[1]),
+            robust=robust,
+            X_adv=None if breaks is None else evaluation.adversarial_rows(breaks),
+            rows=rows,
+            score=metric(counted),
+            per_class={
+                k: Metric([part], weights)(counted) for k, part in by_label.items()
+            },
+            certified=counted if self.certify else None,
+            certified_accuracy=accuracy(counted) if self.certify else None,
+            metric=self.metric,
+            attacked_score=metric(robust),
+            clean_score=metric(correct),
+            exact=bool(
+                (counted == robust).all() if self.certify else evaluation.seems_exact
+            ),
+        )

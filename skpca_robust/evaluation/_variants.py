@@ -1,0 +1,119 @@
+"""A block's rows as they are, and under each swap of categories."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from sklearn.utils import gen_batches
+
+from ..attacks._search import cross_entropy, loss_gradient
+from ..data._matrices import BLOCK_SIZE
+from ..data._rows import Rows
+from ..graph._local import LocalModel
+from ..graph._pipeline import FittedPipeline
+from ..graph._predictor import Batch, Predictor
+from ..graph._swaps import KEEP
+
+_N_PROPOSED_SWAPS, _BEAM, _FEW_ROWS = 64, 16, 256
+
+Variants = tuple[np.ndarray, np.ndarray, Batch]
+
+
+def variants(
+    pipeline: Predictor, clean: Batch, wanted: np.ndarray, batch_size: int
+) -> Iterator[Variants]:
+    """Yield positions in `clean`, a swap for each, and those rows so swapped.
+
+    The caller clears entries of the mask `wanted` as it goes. Rows may repeat.
+    """
+    swaps, rows = pipeline.preprocessing.swaps, np.flatnonzero(wanted)
+    if not len(rows):
+        return
+    yield rows, np.full((len(rows), len(swaps.groups)), KEEP), clean.take(rows)
+    if not sum(swaps.sizes):
+        return
+    codes = swaps.codes(clean.table)
+    options, old = _options(pipeline, clean, codes), codes[:, None]
+    step = max(1, batch_size // len(rows))
+    for start in range(0, options.shape[1], step):
+        new = options[:, start : start + step]
+        is_open = wanted[:, None] & (new != KEEP).any(axis=2) & swaps.allows(old, new)
+        slots, rows = np.nonzero(is_open.T)
+        if not len(rows):
+            continue
+        table = swaps.apply(clean.table.take(rows), new[rows, slots])
+        if table.layout == clean.table.layout:
+            yield rows, new[rows, slots], pipeline.read(table)
+            continue
+        # A category that a column's dtype cannot hold must not widen it for the others.
+        for slot in np.unique(slots):
+            own = rows[slots == slot]
+            table = swaps.apply(clean.table.take(own), new[own, slot])
+            yield own, new[own, slot], pipeline.read(table)
+
+
+def all_variants(pipeline: Predictor, table: Rows) -> Variants | None:
+    """Read a few rows and all their swaps in one call, the rows themselves first."""
+    swaps = pipeline.preprocessing.swaps
+    if swaps.listed is None or len(table) * (len(swaps.listed) + 1) > _FEW_ROWS:
+        return None
+    options = np.vstack([np.full(len(swaps.groups), KEEP), swaps.listed])
+    slots, rows = np.nonzero(swaps.allows(swaps.codes(table), options[:, None]))
+    stack = swaps.apply(table.take(rows), options[slots]) if slots.any() else table
+    if stack.layout != table.layout:
+        return None
+    return rows, options[slots], pipeline.read(stack)
+
+
+def _options(pipeline: Predictor, batch: Batch, codes: np.ndarray) -> np.ndarray:
+    swaps = pipeline.preprocessing.swaps
+    if swaps.listed is not None:
+        return np.broadcast_to(swaps.listed, (len(codes), *swaps.listed.shape))
+    if isinstance(pipeline, FittedPipeline):
+        return _ranked(pipeline, batch, codes)
+    rows = np.arange(len(codes))[:, None]
+    return np.array([_searched(pipeline, batch.take(i), codes[i]) for i in rows])
+
+
+def _searched(pipeline: Predictor, row: Batch, codes: np.ndarray) -> np.ndarray:
+    """Return the swaps that do one row's scores most harm, adding a column at a time."""
+    swaps, margins = pipeline.preprocessing.swaps, pipeline.margins(row)
+    owners = np.repeat(range(len(swaps.sizes)), swaps.sizes)
+    ends = np.concatenate([np.arange(size) for size in swaps.sizes])
+    beam = none = np.full((1, len(swaps.sizes)), KEEP)
+    met, harms = (
+        [none.repeat(_N_PROPOSED_SWAPS, 0)],
+        [np.full(_N_PROPOSED_SWAPS, -np.inf)],
+    )
+    for _ in range(swaps.max_swaps):
+        starts, added = np.nonzero(beam[:, owners] == KEEP)
+        tries = beam[starts]
+        tries[np.arange(len(tries)), owners[added]] = ends[added]
+        if not len(tries := np.unique(tries[swaps.allows(codes, tries)], axis=0)):
+            break
+        harm = np.empty(len(tries))
+        for span in gen_batches(len(tries), max(1, BLOCK_SIZE // pipeline.width)):
+            copies = np.zeros(len(tries[span]), int)
+            table = swaps.apply(row.table.take(copies), tries[span])
+            scores = pipeline.tensor(pipeline.scores(table))
+            own = margins[torch.from_numpy(copies).to(scores.device)]
+            harm[span] = own(scores).numpy(force=True)
+        beam = tries[np.argsort(-harm, kind="stable")[:_BEAM]]
+        met.append(tries)
+        harms.append(harm)
+    order = np.argsort(-np.concatenate(harms), kind="stable")
+    return np.concatenate(met)[order[:_N_PROPOSED_SWAPS]]
+
+
+def _ranked(pipeline: FittedPipeline, batch: Batch, codes: np.ndarray) -> np.ndarray:
+    ranking, proposed = pipeline.ranking, []
+    size = max(1, BLOCK_SIZE // max(ranking.effects.shape))
+    model = LocalModel(batch.origin, pipeline.stem, pipeline.model.head)
+    for rows in torch.arange(len(codes), device=pipeline.device).split(size):
+        part = model[rows]
+        gradient = loss_gradient(
+            part, part.origin, cross_entropy(part, batch.predicted[rows])
+        )
+        own = torch.from_numpy(codes).to(rows)[rows]
+        proposed.append(ranking.propose(gradient, own, _N_PROPOSED_SWAPS).int())
+    return torch.cat(proposed).numpy(force=True)

@@ -1,0 +1,1 @@
+"""A graph as torch layers, or as ONNX."""

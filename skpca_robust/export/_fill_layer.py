@@ -1,0 +1,78 @@
+"""A stock torch layer that treats gaps as a pipeline's imputers do."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import fx, nn
+
+from ..convert._parse import Step, transform
+from ..data._frames import like
+from ..data._rows import Rows
+from ..graph._trace import Trace
+
+
+class Gaps(NamedTuple):
+    """The columns in which the steps take a gap, and those where it has an effect.
+
+    Known steps fill a gap before they mix columns. So the `effects` on the features add
+    up, each measured from one row.
+    """
+
+    taken: np.ndarray
+    marked: np.ndarray
+    effects: np.ndarray
+
+    @classmethod
+    def of(
+        cls, steps: list[Step], traced: Trace, row: Rows, numeric: np.ndarray
+    ) -> Self | None:
+        """Measure them from `row`; None if a gap is refused wherever it is."""
+        if not any(map(_may_take_gaps, (p for step in steps for p in step.walk()))):
+            return None
+        base, effects = transform(steps, row).numbers()[0], {}
+        for j in numeric.tolist():
+            values = np.nan_to_num(row.floats)
+            values[0, j] = np.nan
+            try:
+                features = transform(steps, Rows(like(row.data, values))).numbers()[0]
+            except ValueError:
+                continue
+            if np.isfinite(features).all():
+                effects[j] = features - base
+        if traced.probed and not traced.read.isdisjoint(effects):
+            raise ValueError(
+                f"{traced.probed[0]} may fill gaps in a way that no stock torch layer can. "
+                "Apply the steps up to it beforehand, and export the rest, as in pipe[1:]."
+            )
+        marked = [j for j, effect in effects.items() if effect.any()]
+        lines = np.array([effects[j] for j in marked]).reshape(len(marked), len(base))
+        return (
+            cls(np.array([*effects]), np.array(marked, int), lines) if effects else None
+        )
+
+    def layer(self, row: np.ndarray) -> nn.Module:
+        """Return one that fills gaps from `row`, and adds a column for each marked one."""
+        buffers, graph = nn.Module(), fx.Graph()
+        fill = np.where(np.isin(range(len(row)), self.taken), row, np.nan)
+        buffers.register_buffer("fill", torch.tensor(fill, dtype=torch.float32))
+        buffers.register_buffer("marked", torch.tensor(self.marked, dtype=torch.long))
+        call, rows = graph.call_function, graph.placeholder("rows")
+        is_gap = call(torch.isnan, (rows,))
+        filled = call(torch.where, (is_gap, graph.get_attr("fill"), rows))
+        marks = call(torch.index_select, (is_gap, 1, graph.get_attr("marked")))
+        marks = graph.call_method("type_as", (marks, rows))
+        graph.output(call(torch.cat, ([filled, marks], 1)))
+        return fx.GraphModule(buffers, graph, "FillGaps")
+
+
+def _may_take_gaps(step: Step) -> bool:
+    """Whether it fills them, drops columns, or may do anything."""
+    is_imputer = hasattr(step.estimator, "missing_values")
+    is_selector = step.role == "branches" or hasattr(step.estimator, "get_support")
+    return (
+        is_imputer
+        or is_selector
+        or not step.is_stock
+        or hasattr(step.estimator, "func")
+    )

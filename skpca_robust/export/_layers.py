@@ -1,0 +1,138 @@
+"""Rebuild a fitted pipeline from stock torch layers."""
+
+from functools import reduce
+from importlib import import_module
+from importlib.util import find_spec
+from operator import matmul
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..convert._networks import check_one_label, has_module, read_classifier
+from ..convert._parse import Step, transform
+from ..data._matrices import dense, sample_rows
+from ..data._rows import Rows
+from ..graph._affine import Affine, chain, compose, fold
+from ..graph._decision import Rule
+from ..graph._entry import Unreadable
+from ..graph._forest import Forest
+from ..graph._heads import ModuleHead
+from ..graph._predictor import Parts
+from ..graph._trace import trace
+from ..mechanisms._step import PrivateStep
+from ._fill_layer import Gaps
+
+_MADE_UP = 2.0**-20
+_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "logistic": nn.Sigmoid}
+
+
+def export(
+    parts: Parts, table: Rows | None, fills_gaps: bool = False
+) -> tuple[nn.Sequential, Rule, np.ndarray]:
+    """Return float32 layers from raw rows to scores, their rule, and a central row.
+
+    A user's module comes wrapped in `Logits`. Without a `table` of rows, the model
+    must say what its columns are. The layers hold no value of those rows.
+    """
+    tree, steps, last, wrappers = parts
+    if isinstance(last.scores, Forest | Unreadable):
+        raise ValueError(f"{last} has no layers, so no torch module can stand for it.")
+    for step in steps:
+        if any(hasattr(part.estimator, "categories_") for part in step.walk()):
+            raise _not_affine(step)
+    rows = _made_up_row(steps, last) if table is None else table
+    rows = rows.take(sample_rows(len(rows), 101, 0))
+    numeric = np.delete(np.arange(rows.width), rows.text())
+    if any(isinstance(step.estimator, PrivateStep) for step in tree.walk()):
+        # Nothing in a private model's export may depend on the rows at all.
+        made_up = np.full((1, len(numeric)), _MADE_UP)
+        rows = rows.take(np.arange(1)).with_numbers(numeric, made_up)
+    traced = trace(steps, rows, np.arange(rows.width))
+    bends = [stage.step for stage in traced.bends.stages] if traced.bends else []
+    for step in bends[-1:] + [imputer for _, imputer in traced.gaps.values()]:
+        raise _not_affine(step)
+    centre = _rough_centre(rows.floats)
+    centre[list(traced.centres)] = list(traced.centres.values())
+    centre = centre.astype(np.float32).astype(np.float64)
+    row = rows.take(np.arange(1)).with_numbers(numeric, centre[None, numeric])
+    features = transform(steps, row)
+    stem, head, rule, *_ = read_classifier(
+        last, features, torch.device("cpu"), wrappers
+    )
+
+    layers: list[nn.Module] = []
+    if steps or stem.factors:
+        factors, origin = traced.factors, centre
+        if fills_gaps and steps and (gaps := Gaps.of(steps, traced, row, numeric)):
+            layers.append(gaps.layer(centre))
+            factors = (np.vstack([dense(reduce(matmul, factors)), gaps.effects]),)
+            origin = np.r_[centre, np.zeros(len(gaps.marked))]
+        affine = Affine(compose(factors, stem.factors), stem(features.numbers())[0])
+        layers += _affine_layers(affine, origin)
+    if isinstance(head, ModuleHead):
+        layers.append(head.module.float())
+    elif not (wrappers or has_module(last.estimator)):
+        check_one_label(last, np.size(features.given_to(last.estimator.predict)) == 1)
+    for weight, bias in getattr(head, "layers", ()):
+        layers += [_ACTIVATIONS[head.activation](), linear_layer(weight, bias)]  # type: ignore[union-attr]
+    return nn.Sequential(*layers).eval(), rule, centre
+
+
+def linear_layer(weight: Any, bias: Any = None) -> nn.Linear:
+    """Return ``x @ weight + bias``, without a draw from the global generator."""
+    layer = nn.utils.skip_init(
+        nn.Linear, *weight.shape, bias=bias is not None, dtype=torch.float32
+    )
+    with torch.no_grad():
+        layer.weight.copy_(torch.tensor(np.asarray(weight)).T)
+        if bias is not None:
+            layer.bias.copy_(torch.tensor(np.asarray(bias)))
+    return layer
+
+
+def _rough_centre(rows: np.ndarray) -> np.ndarray:
+    """Return a round number near each column's values, which tells little of any one."""
+    known = np.ma.masked_invalid(rows)
+    spread = np.maximum(known.ptp(axis=0), 1e-5 * abs(known).max(axis=0)).filled(0)
+    step = np.ldexp(1.0, np.frexp(spread)[1])
+    return np.rint(known.mean(axis=0).filled(0) / step) * step
+
+
+def _affine_layers(affine: Affine, centre: np.ndarray) -> list[nn.Module]:
+    """Return ``affine(x - centre)``. Far from 0, float32 must subtract first."""
+    *first, final = factors = fold([dense(factor) for factor in affine.factors])
+    layers: list[nn.Module] = [*map(linear_layer, first)]
+    if (
+        chain(abs(centre), [*map(abs, factors)]) <= 1e3 * abs(affine.offset).max()
+    ).all():
+        return [*layers, linear_layer(final, affine(-centre))]
+    shift = nn.BatchNorm1d(len(centre), eps=1e-30, affine=False, dtype=torch.float32)
+    shift.running_mean = torch.tensor(centre, dtype=torch.float32)
+    return [shift, *layers, linear_layer(final, affine.offset)]
+
+
+def _not_affine(step: Step) -> ValueError:
+    return ValueError(
+        f"{step} is not affine on numbers, so no stock torch layer can stand for it. Apply "
+        "the steps up to it beforehand, and use the rest of the pipeline, as in pipe[1:]."
+    )
+
+
+def _made_up_row(steps: list[Step], last: Step) -> Rows:
+    """Return one row that the steps take, in a frame if they expect names."""
+    first = [*steps, last][0]
+    try:
+        row: Any = np.full((1, first.estimator.n_features_in_), _MADE_UP)
+        if names := list(getattr(first.estimator, "feature_names_in_", ())):
+            library = import_module("pandas" if find_spec("pandas") else "polars")
+            row = library.DataFrame(dict(zip(names, row.T, strict=True)))
+        with np.errstate(all="ignore"):
+            transform(steps, Rows(row))
+    except (AttributeError, ValueError) as error:
+        raise ValueError(
+            f"{first} does not say how many columns it takes, or what they may hold. "
+            "Pass some rows as X."
+        ) from error
+    return Rows(row)

@@ -1,0 +1,1 @@
+"""A model as a few kinds of op, and the passes that evaluate it."""

@@ -1,0 +1,244 @@
+"""Compare our reading with the user's own model, and bound the model's rounding.
+
+Each column is largest at one end of the box, so the corners bound the rounding. The real
+steps are run on them, in the user's container and dtypes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import torch
+from sklearn.utils import gen_batches
+from torch import Tensor
+
+from ..convert._parse import Step
+from ..data._matrices import BLOCK_SIZE
+from ..data._rounding import rounding_factor
+from ..data._rows import Rows
+from ..threat._ball import Ball
+from ._affine import chain, rounding
+from ._cells import Cells
+from ._heads import DenseHead
+from ._local import LocalModel
+from ._pipeline import FittedPipeline
+from ._predictor import Batch, Predictor
+from ._relaxed import ReluModel
+from ._trace import Trace, trace
+from ._tree_model import TreePipeline
+
+_N_CORNERS = 3
+
+
+class Misread(ValueError):
+    """The user's model does otherwise than its reading."""
+
+
+class _Corners(NamedTuple):
+    """Some `rows` of a batch at each corner: their movable values, and all columns."""
+
+    rows: Tensor
+    X: np.ndarray
+    scale: np.ndarray
+    values: np.ndarray
+    table: Rows
+    traced: Trace
+
+
+def check_layers(
+    pipeline: FittedPipeline, batch: Batch, model: LocalModel, ball: Ball
+) -> tuple[ReluModel, Ball]:
+    """Return a model and a ball for a proof, with the real model's rounding in them."""
+    stem, _, _, _, _, scores, dtype, *_ = pipeline.classifier
+    errors = []
+    for corners in _corners(pipeline, batch, ball):
+        traced = corners.traced
+        real = stem(traced.features.floats).reshape(_N_CORNERS, len(corners.X), -1)
+        _, error = rounding(
+            stem.factors, traced.size, traced.error, abs(real).max(0), dtype
+        )
+        for terms, constant in scores.slack[:1]:
+            error += traced.size @ terms + constant
+        # Once more for the row itself, whose origin the real steps gave.
+        errors.append(bound := pipeline.tensor(2 * error))
+        _check_stem(
+            pipeline, corners, model[corners.rows], pipeline.tensor(real), bound
+        )
+        _check_head(pipeline, corners, pipeline.tensor(real).flatten(0, 1), bound)
+    relaxed, ball = model.relaxed(ball)
+    slack = [
+        (torch.tensor(terms), torch.tensor(rest)) for terms, rest in scores.slack[1:]
+    ]
+    return replace(
+        relaxed, error=relaxed.error + torch.cat(errors).cpu(), slack=slack
+    ), ball
+
+
+def check_trees(
+    pipeline: TreePipeline, batch: Batch, model: Any, ball: Ball
+) -> tuple[Cells, Ball]:
+    """Return the trees for a proof, with a range for each feature that mixes columns."""
+    # First, since it names a column that can leave a step's domain, and the corners do not.
+    loose = _relax_loose(pipeline, batch, ball)
+    found = list(_corners(pipeline, batch, ball))
+    cells = pipeline.cells(batch, ball, _loose_ends(pipeline, loose, found))
+    around = cells
+    if len(pipeline.loose) and ball.order != torch.inf:
+        # The corners lie outside such a ball, and so may their features.
+        box = pipeline.box(batch).ball(pipeline.tensor(batch.X), "linf", ball.radius)
+        loose = _relax_loose(pipeline, batch, box)
+        around = pipeline.cells(batch, box, _loose_ends(pipeline, loose, found))
+    for corners in found:
+        features = corners.traced.features
+        copies = corners.rows.cpu().repeat(_N_CORNERS)
+        at = around[copies]
+        values = _as_variables(pipeline, corners, at)
+        point = np.c_[values, features.floats[:, pipeline.loose]]
+        if ((point < at.low) | (point > at.high)).any():
+            _withdraw(", ".join(map(str, pipeline.parts.steps)) or pipeline.parts.last)
+        _check_totals(
+            pipeline, replace(at, low=point, high=point), features, corners.table
+        )
+    return cells, ball
+
+
+def _as_variables(pipeline: TreePipeline, corners: _Corners, at: Cells) -> np.ndarray:
+    """Return the corners' values, and in whole columns their steps."""
+    threat, values = pipeline.threat, np.concatenate(corners.values)
+    X = np.tile(corners.X, (_N_CORNERS, 1))
+    steps = np.rint(values - X)
+    # In float32, the last step may be stored as a value beyond it.
+    last = steps.clip(at.low[:, : X.shape[1]], at.high[:, : X.shape[1]])
+    is_last = threat.is_single & ((X + last).astype(np.float32) == values)
+    return np.where(threat.is_integer, np.where(is_last, last, steps), values)
+
+
+def _check_totals(
+    pipeline: TreePipeline, at: Cells, features: Rows, table: Rows
+) -> None:
+    totals = at.totals()
+    real = pipeline.forest.own_totals(features) - pipeline.shift
+    labels = pipeline.rule.positions(
+        pipeline.predict_traced(table, features), torch.tensor(totals), pipeline.error
+    )
+    if labels is None or not (abs(real - totals) <= pipeline.error / 2).all():
+        _withdraw(pipeline.parts.last)
+
+
+def _relax_loose(
+    pipeline: TreePipeline, batch: Batch, ball: Ball
+) -> tuple[ReluModel, Ball] | None:
+    """Return the features that mix columns as an affine model, if there are any."""
+    if not len(loose := pipeline.loose):
+        return None
+    reading, origin = pipeline.preprocessing, batch.origin[:, loose]
+    factors = [pipeline.tensor(f).to_dense() for f in reading.factors]
+    *first, final = factors or [torch.eye(ball.low.shape[1]).to(origin)]
+    bends = reading.bends(batch.threat, pipeline.tensor(batch.X), ball)
+    model = LocalModel(origin, [*first, final[:, loose]], DenseHead([]), bends)
+    return model.relaxed(ball)
+
+
+def _loose_ends(
+    pipeline: TreePipeline, loose: tuple[ReluModel, Ball] | None, found: list[_Corners]
+) -> np.ndarray | None:
+    if loose is None:
+        return None
+    relaxed, ball = loose
+    error = relaxed.error + 2 * torch.tensor(
+        np.vstack([c.traced.error[:, pipeline.loose] for c in found])
+    )
+    weights, ends = chain(relaxed.factors[0], relaxed.factors[1:]).T, []
+    size = max(1, BLOCK_SIZE // weights.numel())
+    for rows in torch.arange(len(relaxed.origin)).split(size):
+        gain = 1 if relaxed.gain is None else relaxed.gain[rows, None]
+        gradient = weights.expand(len(rows), -1, -1) * gain
+        ends.append(
+            torch.stack([way * ball[rows].support(way * gradient) for way in (-1, 1)])
+        )
+    reach = torch.cat(ends, dim=1) * (1 + 1e-9)
+    return (relaxed.origin + reach + torch.stack([-error, error])).numpy()
+
+
+def _corners(pipeline: Predictor, batch: Batch, ball: Ball) -> Iterator[_Corners]:
+    """Run the steps at the corners, and hold each to its reading."""
+    threat, reading = pipeline.threat, pipeline.preprocessing
+    size = max(1, BLOCK_SIZE // 8 // max(reading.traced.widest, pipeline.width))
+    pattern = np.random.default_rng(0).permutation(batch.X.shape[1])
+    for span in gen_batches(len(batch.X), size):
+        rows = np.arange(span.start, span.stop)
+        part, chosen = batch.take(rows), torch.from_numpy(rows).to(pipeline.device)
+        low, high = (
+            pipeline.stored(part, side[chosen]) for side in (ball.low, ball.high)
+        )
+        values = np.array(
+            [low, high, np.where(np.add.outer(rows, pattern) % 2, high, low)]
+        )
+        table = batch.table.take(np.tile(rows, _N_CORNERS))
+        table = table.with_numbers(
+            threat.movable, np.concatenate(values), threat.is_integer
+        )
+        columns = threat.movable, threat.groups
+        traced = trace(reading.steps, table, *columns, reading.traced, _N_CORNERS)
+        for step in traced.misread + traced.probed:
+            _withdraw(step)
+        yield _Corners(chosen, part.X, part.threat.scale, values, table, traced)
+
+
+def _check_stem(
+    pipeline: FittedPipeline,
+    corners: _Corners,
+    model: LocalModel,
+    real: Tensor,
+    bound: Tensor,
+) -> None:
+    """Compare the head's real input at each corner with where our factors take the row."""
+    for values, given in zip(corners.values, real, strict=True):
+        u = pipeline.tensor(np.nan_to_num((values - corners.X) / corners.scale))
+        changes = model.bends.span(u, values)
+        distance = (model.origin + chain(changes[0], model.factors) - given).abs()
+        if len(changes) > 1:
+            sizes = [factor.abs() for factor in model.factors]
+            distance -= chain((changes[1] - changes[0]).abs(), sizes)
+        if not (distance <= bound).all():
+            _withdraw(", ".join(map(str, [*pipeline.parts.steps, pipeline.parts.last])))
+
+
+def _check_head(
+    pipeline: FittedPipeline, corners: _Corners, first: Tensor, bound: Tensor
+) -> None:
+    """Compare the classifier's own scores with ours, and then the whole model's classes."""
+    _, head, rule, _, own, reading, _, shift, _ = pipeline.classifier
+    assert isinstance(head, DenseHead)
+    *inputs, scores = head.forward(first)
+    error = bound.repeat(_N_CORNERS, 1)
+    for depth, (weight, bias) in enumerate(head.layers):
+        size, share = error + inputs[depth].relu(), rounding_factor(len(weight) + 1)
+        error = (error + share * size) @ weight.abs() + share * bias.abs()
+        for terms, constant in reading.slack[depth + 1 : depth + 2]:
+            error += size @ pipeline.tensor(terms) + pipeline.tensor(constant)
+    slack = 2 * error.amax(dim=1)
+
+    real = pipeline.tensor(own(corners.traced.features)).reshape(len(scores), -1)
+    plain = scores + scores.new_tensor([0, shift]) if shift else scores
+    if reading.method == "predict_proba":
+        expected = plain.softmax(dim=1)
+        spacing = 8 * rounding_factor(0, pipeline.classifier.dtype)
+        tolerance = (expected + real) * slack[:, None].expm1().clamp_max(1) + spacing
+    else:
+        real = real - real[:, :1] if real.shape[1] > 1 else real
+        expected = (plain - plain[:, :1])[:, -real.shape[1] :]
+        tolerance = (error + error[:, :1])[:, -real.shape[1] :] + rule.doubt
+    is_near = ((real - expected).abs() <= tolerance).all()
+    labels = pipeline.predict_traced(corners.table, corners.traced.features)
+    if not is_near or rule.positions(labels, scores, slack) is None:
+        _withdraw(pipeline.parts.last)
+
+
+def _withdraw(step: Step | str) -> NoReturn:
+    raise Misread(
+        f"The output of {step} is not what the fitted attributes say, so nothing can be "
+        "proved. Look for a step that works in place, was changed after fit, or has a "
+        "setting that changes how it predicts. Without certify, the model is searched."
+    )

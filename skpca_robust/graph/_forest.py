@@ -1,0 +1,140 @@
+"""A sum of trees, in one form for every library."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from ..data._rows import Rows
+
+
+class Nodes(NamedTuple):
+    """The nodes of a tree, root first. A leaf has a `left` of -1.
+
+    A value goes right from `limit` on. At the nodes in `subsets`, a category goes left
+    if the mask marks it; the mask's last entry is for an unknown one.
+    """
+
+    feature: np.ndarray
+    limit: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    gap_goes_left: np.ndarray
+    values: np.ndarray
+    subsets: Mapping[int, np.ndarray] = {}
+
+
+@dataclass(frozen=True)
+class Forest:
+    """A classifier that adds up, in `dtype`, one leaf of each tree and a constant.
+
+    `real` is the model's own method for those sums; for `link` "vote", for their means,
+    which are probabilities. `categories` has the features that it reads as categories,
+    and `own_codes` encodes them where we cannot. It may have been fitted on more
+    categories of the features that it `forgets`. If it has `names`, it finds a frame's
+    columns by them. `refusal` says why some input is not read as we would read it.
+    """
+
+    trees: Sequence[Nodes]
+    real: Callable[[Any], np.ndarray]
+    link: Literal["vote", "logistic", "other"] = "logistic"
+    dtype: str = "d"
+    categories: Mapping[int, list[Any]] = field(default_factory=dict)
+    takes_sparse: bool = True
+    truncates_codes: bool = False
+    forgets: Collection[int] = ()
+    own_codes: Callable[[Any], np.ndarray] | None = None
+    names: Sequence[Any] = ()
+    refusal: Callable[[Self, Rows], str | None] = lambda forest, features: None
+
+    def over(self, features: Rows) -> Self:
+        """Return the trees as they read input in this container and order."""
+        if cause := self.refusal(self, features):
+            raise ValueError(cause)
+        if not (len(self.names) and features.is_frame):
+            return self
+        at = np.array([features.columns.position(n, "The model") for n in self.names])
+        return replace(
+            self,
+            trees=[tree._replace(feature=at[tree.feature]) for tree in self.trees],
+            categories={int(at[j]): known for j, known in self.categories.items()},
+        )
+
+    @cached_property
+    def roots(self) -> np.ndarray:
+        """Where each tree starts in `nodes`."""
+        return np.cumsum([0, *(len(tree.left) for tree in self.trees[:-1])])
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        """All trees, one after the other."""
+        columns = zip(*(tree[:-1] for tree in self.trees), strict=True)
+        feature, limit, left, right, gap, values = map(np.concatenate, columns)
+        start = np.repeat(self.roots, np.diff([*self.roots, len(left)]))
+        is_leaf = left < 0
+        left, right = (np.where(is_leaf, -1, side + start) for side in (left, right))
+        values = np.where(is_leaf[:, None], values, 0).astype(np.float64)
+        return Nodes(feature * ~is_leaf, limit, left, right, gap.astype(bool), values)
+
+    def encode(self, features: Rows) -> np.ndarray:
+        """Return numbers, with each category's position, or -1 for an unknown one."""
+        features.refuse_text(self._numeric)
+        values = features.floats.copy()
+        if self.own_codes:
+            codes_of_all = features.given_to(self.own_codes)
+            values[:, list(self.categories)] = codes_of_all[:, : len(self.categories)]
+            return values
+        given = Rows(np.trunc(values)) if self.truncates_codes else features
+        for j, known in self.categories.items():
+            codes: dict[Any, float] = {value: i for i, value in enumerate(known)}
+            codes[None] = np.nan
+            values[:, j] = [codes.get(value, -1) for value in given.column(j)]
+        return values
+
+    def goes_left(self, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Say which way an encoded value goes at each of these nodes."""
+        # An infinite limit parts gaps from all values, infinite ones too.
+        limits = self.nodes.limit[nodes]
+        is_left, is_gap = (values < limits) | (limits == np.inf), np.isnan(values)
+        ends, masks = self._subsets
+        if len(masks):
+            at = np.flatnonzero((ends[nodes, 1] > 0) & ~is_gap)
+            (start, stop), codes = ends[nodes[at]].T, values[at].astype(int)
+            is_left[at] = masks[np.where(codes < 0, stop - 1, start + codes)]
+        return np.where(is_gap, self.nodes.gap_goes_left[nodes], is_left)
+
+    def totals(self, row: np.ndarray) -> np.ndarray:
+        """Return the sum of the leaves that one encoded row reaches."""
+        (feature, _, left, right, _, values, _), at = self.nodes, self.roots
+        while (is_inner := left[at] >= 0).any():
+            below = np.where(self.goes_left(at, row[feature[at]]), left[at], right[at])
+            at = np.where(is_inner, below, at)
+        return values[at].sum(axis=0)
+
+    def own_totals(self, features: Rows) -> np.ndarray:
+        """Return the model's own sums, with a column for each class."""
+        scores = np.array(features.given_to(self.real), np.float64)
+        scores = scores * (len(self.trees) if self.link == "vote" else 1)
+        return np.c_[0 * scores, scores] if scores.ndim == 1 else scores
+
+    @cached_property
+    def _numeric(self) -> np.ndarray:
+        """The features that are split as numbers."""
+        used = self.nodes.feature[self.nodes.left >= 0]
+        return np.setdiff1d(used, list(self.categories))
+
+    @cached_property
+    def _subsets(self) -> tuple[np.ndarray, np.ndarray]:
+        ends, masks, count = np.zeros((len(self.nodes.left), 2), int), [], 0
+        for root, tree in zip(self.roots, self.trees, strict=True):
+            for node, mask in tree.subsets.items():
+                ends[root + node] = count, (count := count + len(mask))
+                masks.append(mask)
+        return ends, np.concatenate([np.zeros(0, bool), *masks])
+
+
+def for_class(values: Any, index: int, n_outputs: int) -> np.ndarray:
+    """Give a tree's values to one class; a lone output is for the second of two."""
+    return np.outer(values, np.arange(max(n_outputs, 2)) == index + (n_outputs == 1))

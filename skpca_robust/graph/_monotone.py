@@ -1,0 +1,108 @@
+"""Increasing functions of single raw columns, computed by the steps themselves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..convert._parse import Step
+from ..data._frames import like
+from ..data._rows import Rows
+from ._entry import Factor
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A step that maps each column alone, from values `inputs` to values `outputs`.
+
+    `positions` says where those stand in `template`, an input of the step, and
+    `labels` which raw columns they come from. Where the rows' dtypes may give the step
+    another precision than `dtype`, it errs by up to ``slack * (|output| + shift)``.
+
+    For bins, the values are the step's output times `sums`, and come from the inputs at
+    `owners`.
+    """
+
+    step: Step
+    template: Rows
+    dtype: np.dtype
+    slack: float
+    shift: np.ndarray
+    positions: np.ndarray
+    inputs: np.ndarray
+    outputs: np.ndarray
+    labels: list[Any]
+    sums: Factor | None = None
+    owners: np.ndarray | None = None
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        is_gap = np.isnan(values)
+        # Every known step takes a half.
+        rows: np.ndarray = np.full((len(values), self.template.width), 0.5, self.dtype)
+        try:
+            with np.errstate(all="ignore"):
+                rows[:, self.positions] = np.where(is_gap, 0.5, values)
+                output = self.step.estimator.transform(like(self.template.data, rows))
+        except ValueError as error:
+            raise self._undefined(values, np.nanargmin(values)) from error
+        if self.sums is not None:
+            result = Rows(output).numbers() @ self.sums
+            return np.where(is_gap[:, self.owners], np.nan, result)
+        result = Rows(output).numbers(self.positions)
+        if not (is_finite := np.isfinite(result) | is_gap).all():
+            raise self._undefined(values, is_finite.argmin())
+        return np.where(is_gap, np.nan, result)
+
+    def _undefined(self, values: np.ndarray, entry: Any) -> ValueError:
+        return ValueError(
+            f"The threat can take column {self.labels[entry % values.shape[1]]!r} to "
+            f"where {self.step} gets {values.flat[entry]:g}, and has no finite value. "
+            "Give that column bounds that keep it in the step's domain."
+        )
+
+
+@dataclass(frozen=True)
+class Bends:
+    """The value of each path, which is a monotone function of one movable column.
+
+    The first values are the movable columns, and each stage adds more. The real
+    steps are run because one with ties, such as QuantileTransformer, jumps where a
+    formula rounded otherwise would not.
+    """
+
+    stages: Sequence[Stage]
+    paths: np.ndarray
+    sources: np.ndarray
+
+    def __call__(self, X: np.ndarray, side: int = 0) -> np.ndarray:
+        """Return the values; at `side` -1 or 1, a bound on them in any precision."""
+        width = max([X.shape[1], *(stage.outputs.max() + 1 for stage in self.stages)])
+        values = np.empty((len(X), width))
+        values[:, : X.shape[1]] = X
+        for stage in self.stages:
+            output = stage(values[:, stage.inputs])
+            if side and stage.slack:
+                output += side * stage.slack * (np.abs(output) + stage.shift)
+            values[:, stage.outputs] = output
+        return values[:, self.paths]
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """The sides that differ."""
+        return (-1, 1) if any(stage.slack for stage in self.stages) else (0,)
+
+    @property
+    def has_one_path_each(self) -> bool:
+        """Whether no column reaches the features along two paths."""
+        return len(set(self.sources)) == len(self.sources)
+
+
+def needed_stages(stages: Sequence[Stage], paths: np.ndarray) -> list[Stage]:
+    """Return the stages that `paths` depend on, in order."""
+    needed: list[Stage] = []
+    for stage in reversed(stages):
+        if np.isin(stage.outputs, paths).any():
+            needed.insert(0, stage)
+            paths = np.r_[paths, stage.inputs]
+    return needed

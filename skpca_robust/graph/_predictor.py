@@ -1,0 +1,352 @@
+"""Any fitted classifier under a threat, known by its `predict` alone."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from ..convert._answers import class_scores, score_method
+from ..convert._networks import check_one_label
+from ..convert._parse import Step, parse
+from ..data._matrices import sample_rows
+from ..data._rounding import unit_rounding
+from ..data._rows import Rows
+from ..data._tensors import to_tensor
+from ..threat._ball import Ball
+from ..threat._box import Box
+from ..threat._lattice import lattice
+from ..threat._region import Region
+from ._batches import doubt_answers, refuse_null_categories
+from ._criterion import OtherClass
+from ._decision import Rule
+from ._entry import Entry
+from ._preprocessing import Preprocessing
+
+_N_SAMPLED, _LEAST_LEVELS = 64, 16
+
+
+class Parts(NamedTuple):
+    """A model's transformers and classifier, and the thresholds and calibration on it."""
+
+    tree: Step
+    steps: list[Step]
+    last: Step
+    wrappers: list[Step]
+
+    @classmethod
+    def of(cls, estimator: Any) -> Self:
+        """Parse a fitted model. The outermost of `wrappers` comes first."""
+        tree, wrappers = parse(estimator), []
+        *steps, last = tree.sequence()
+        while isinstance(last.estimator, BaseEstimator) or hasattr(
+            last.estimator, "initialized_"
+        ):
+            check_is_fitted(last.estimator)
+            if len(last.wrapped) != 1 or len(last.wrapped[0].estimator.classes_) != 2:
+                break
+            wrappers.append(last)
+            *more, last = last.wrapped[0].sequence()
+            steps += more
+        return cls(tree, steps, last, wrappers)
+
+    def with_own_code(self) -> list[Step]:
+        """Return the containers that were seen through, but that may do anything."""
+        trees = [self.tree, *(wrapper.wrapped[0] for wrapper in self.wrappers)]
+        return [step for tree in trees for step in tree.wrappers_with_own_code()]
+
+
+class Setting(NamedTuple):
+    """A threat with its largest radii, and the `rows` of a table with their labels."""
+
+    threat: Region
+    budgets: Sequence[tuple[str, float]]
+    table: Rows
+    rows: np.ndarray
+    y: np.ndarray
+    device: torch.device
+
+
+class Batch(NamedTuple):
+    """Raw rows, their movable columns, the head's input, and the predicted classes.
+
+    `threat` has their limits. Its rule is asked only if there are `clean` rows, from
+    before any swap.
+    """
+
+    table: Rows
+    X: np.ndarray
+    origin: Tensor
+    predicted: Tensor
+    threat: Region
+    clean: Rows | None = None
+
+    def take(self, rows: np.ndarray) -> "Batch":
+        """Return some of the rows."""
+        if np.array_equal(rows, np.arange(len(self.X))):
+            return self
+        origin, predicted = self.origin[rows], self.predicted[rows]
+        table, threat = self.table.take(rows), self.threat[rows]
+        clean = None if self.clean is None else self.clean.take(rows)
+        return Batch(table, self.X[rows], origin, predicted, threat, clean)
+
+
+class Predictor:
+    """What all families share. The real model has the last word.
+
+    `obstacle` says why nothing can be proved, if so. `width` is the most numbers that
+    are held for a row. If it `is_sampled`, the default attack only asks it for answers.
+    """
+
+    family = "opaque"
+    # Whether a move must land exactly on its bound.
+    has_jumps = True
+    # Whether the steps need to run only once at the corners of a proof.
+    trusts_chain = False
+
+    def __init__(
+        self, parts: Parts, setting: Setting, obstacle: str | None = None
+    ) -> None:
+        self.parts, self.threat, self.device = parts, setting.threat, setting.device
+        last, radius = parts.last, max(radius for _, radius in setting.budgets)
+        is_known = isinstance(last.estimator, BaseEstimator)
+        check_one_label(last, not (is_known and is_regressor(last.estimator)))
+        is_lenient = self.family == "opaque"
+        self.preprocessing = Preprocessing(
+            parts.steps,
+            self.threat,
+            setting.table,
+            radius,
+            setting.rows,
+            last,
+            is_lenient,
+            bool(parts.with_own_code()),
+        )
+        self._box = Box(
+            self.threat, torch.float64, self.device, self.preprocessing.has_gaps
+        )
+        outermost = [*parts.wrappers, last][0].estimator
+        self.rule = Rule(
+            np.asarray(getattr(outermost, "classes_", np.unique(setting.y)))
+        )
+        self.width = self.preprocessing.traced.dense_width
+        self._sample = setting.table.take(
+            np.resize(sample_rows(len(setting.table), _N_SAMPLED, 0), _N_SAMPLED)
+        )
+        # Only a change to one of these classes counts; None is all.
+        self.goals: np.ndarray | None = None
+        threats: Iterable[Region] = [self.threat]
+        if self.threat.varies and len(setting.rows):
+            blocks = setting.table.blocks(setting.rows)
+            threats = (
+                self.threat.at(t, self.preprocessing.numbers(t)) for _, t in blocks
+            )
+        self.is_sampled = is_lenient
+        self.is_enumerable = is_lenient and all(
+            lattice(threat, *budget) is not None
+            for threat in threats
+            for budget in setting.budgets
+        )
+        if self.is_enumerable and last.entry == Entry():
+            reading = self.preprocessing
+            reading.doubt = reading.doubt or doubt_answers(
+                self.scores, last, setting.table
+            )
+        is_whole = not self.preprocessing.holds_a_number_still
+        self.obstacle = None if self.is_enumerable and is_whole else obstacle
+
+    def under(self, threat: Region) -> Self:
+        """Return a copy for one caller, under other limits on the same columns."""
+        other = copy(self)
+        other.threat, other._box = threat, Box(threat, torch.float64, self.device)
+        return other
+
+    def prepare(self, threat: Region, table: Rows, radius: float) -> None:
+        """Do ahead the work that rows like these will need."""
+
+    def read(self, table: Rows) -> Batch:
+        """Return rows as the attacks and the certificates start from them."""
+        predicted, labels = self.predict(table), self.rule.labels
+        if len(new := np.unique(predicted[~np.isin(predicted, labels)])):
+            self.rule = replace(self.rule, labels=(labels := np.r_[labels, new]))
+        positions = (predicted[:, None] == labels).argmax(axis=1)
+        X = self.preprocessing.numbers(table)
+        positions = to_tensor(positions, self.device, torch.long)
+        return Batch(
+            table, X, self.tensor(X[:, :0]), positions, self.threat.at(table, X)
+        )
+
+    def predict(self, table: Rows) -> np.ndarray:
+        """Return the model's own labels."""
+        check_one_label(self.parts.last, hasattr(self.parts.tree.estimator, "predict"))
+        refuse_null_categories(self.parts.tree, table)
+        labels = np.asarray(table.given_to(self.parts.tree.estimator.predict))
+        check_one_label(self.parts.last, labels.size == len(table))
+        if labels.dtype.kind == "f" and (labels % 1 != 0).any():
+            raise ValueError(
+                f"The predict of {self.parts.last} gives numbers such as "
+                f"{labels[labels % 1 != 0].flat[0]:.3g}, and not labels. Pass a "
+                "classifier: for a booster, its LGBMClassifier or XGBClassifier."
+            )
+        return labels.ravel()
+
+    def scores(self, table: Rows) -> np.ndarray:
+        """Return how much the model itself favours each of the rule's labels."""
+        model = self.parts.tree.estimator
+        check_one_label(self.parts.last, hasattr(model, "predict"))
+        return class_scores(model, self._method, table, self.rule.labels)
+
+    @cached_property
+    def _method(self) -> str:
+        model = self.parts.tree.estimator
+        has_order = hasattr(model, "classes_")
+        return score_method(model, len(self.rule.labels)) if has_order else "predict"
+
+    @cached_property
+    def is_graded(self) -> bool:
+        """Whether its scores take enough values for a search to climb them."""
+        table, X = self._sample, self.preprocessing.numbers(self._sample)
+        threat = self.threat.at(table, X)
+        ball = Box(threat, torch.float64, self.device).ball(
+            self.tensor(X), "linf", self.preprocessing.radius
+        )
+        shares = self.tensor(np.random.default_rng(0).random(X.shape))
+        tables = [table]
+        if X.size:
+            u = ball.round(ball.low.lerp(ball.high, shares)).numpy(force=True)
+            values = threat.perturb(X, u, "linf", np.inf, False)
+            tables.append(table.with_numbers(threat.movable, values, threat.is_integer))
+        levels = set()
+        for rows in tables:
+            with suppress(ValueError):
+                levels |= {*self.scores(rows).ravel().round(9).tolist()}
+        return len(levels) >= _LEAST_LEVELS
+
+    def predict_traced(self, table: Rows, features: Rows) -> np.ndarray:
+        """Do so for rows that the real steps have already taken to `features`."""
+        if self.parts.wrappers or not self.trusts_chain:
+            return self.predict(table)
+        return np.ravel(features.given_to(self.parts.last.estimator.predict))
+
+    def around(self, batch: Batch, norm: str, radius: np.ndarray) -> tuple[Any, Ball]:
+        """Return the model as a function of `u`, and the set of `u`, in float64."""
+        ball = self.box(batch).ball(self.tensor(batch.X), norm, self.tensor(radius))
+        return LocalPredictor(self, batch, norm), ball
+
+    def box(self, batch: Batch) -> Box:
+        """Return the limits of these rows, on the device."""
+        if batch.threat.is_shared:
+            return self._box
+        return Box(batch.threat, torch.float64, self.device)
+
+    def try_moves(
+        self, batch: Batch, u: np.ndarray, norm: str, radius: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return which moves change the class, and their values: NaN where unchanged."""
+        threat = batch.threat
+        values = self.landed(batch, u, norm, radius)
+        np.putmask(values, values == batch.X, np.nan)
+        is_won, whole = np.zeros(len(values), bool), threat.is_integer
+        # One move out of a column's dtype would change how all others are computed on.
+        for rows in batch.table.rows_by_dtypes(threat.movable[whole], values[:, whole]):
+            part = batch.take(rows)
+            moved = part.table.with_numbers(threat.movable, values[rows], whole)
+            is_won[rows] = self.counts(part, moved, self._labels_of_moves(part, moved))
+        return is_won, values
+
+    def landed(
+        self, batch: Batch, u: np.ndarray, norm: str, radius: np.ndarray
+    ) -> np.ndarray:
+        """Return the movable values after these moves, as they are stored."""
+        return batch.threat.perturb(batch.X, u, norm, radius, self.has_jumps)
+
+    def _labels_of_moves(self, batch: Batch, moved: Rows) -> np.ndarray:
+        """Predict, but for rows that both the model and the user's rule refuse."""
+        try:
+            return self.predict(moved)
+        except ValueError:
+            if batch.clean is None or not batch.threat.has_rule:
+                raise
+        labels = self.labels(batch).copy()
+        if len(rows := np.flatnonzero(batch.threat.allows(batch.clean, moved))):
+            labels[rows] = self.predict(moved.take(rows))
+        return labels
+
+    def are_wins(self, batch: Batch, labels: np.ndarray) -> np.ndarray:
+        """Return which labels are other than the rows' own, and among the goals."""
+        is_won = labels != self.labels(batch)
+        return is_won if self.goals is None else is_won & np.isin(labels, self.goals)
+
+    def counts(self, batch: Batch, changed: Rows, labels: np.ndarray) -> np.ndarray:
+        """Return which `changed` rows, predicted as `labels`, are breaks."""
+        if batch.clean is None:
+            return labels != self.labels(batch)
+        is_won = self.are_wins(batch, labels)
+        if batch.threat.has_rule and len(rows := np.flatnonzero(is_won)):
+            tables = batch.clean.take(rows), changed.take(rows)
+            is_won[rows] = batch.threat[rows].allows(*tables)
+        return is_won
+
+    def margins(self, batch: Batch, doubt: float = 0.0) -> OtherClass:
+        """Return the margins of the classes that count."""
+        if self.goals is None:
+            return OtherClass(batch.predicted, doubt)
+        is_idle = torch.from_numpy(~np.isin(self.rule.labels, self.goals))
+        return OtherClass(batch.predicted, doubt, is_idle)
+
+    def labels(self, batch: Batch) -> np.ndarray:
+        """Return what was predicted for these rows."""
+        return self.rule.labels[batch.predicted.numpy(force=True)]
+
+    def stored(self, batch: Batch, u: Tensor) -> np.ndarray:
+        """Return the movable values after a move within the box, as they are stored."""
+        moves = u.numpy(force=True)
+        return batch.threat.perturb(batch.X, moves, "linf", np.inf, self.has_jumps)
+
+    def storable(self, batch: Batch, ball: Ball) -> Ball:
+        """Cut the box to what float32 holds, or a stuck column may take the budget."""
+        threat = batch.threat
+        most = 1e-3 / unit_rounding("f") * threat.scale * float(ball.radius.min())
+        coarse = threat.is_single & (np.maximum(-threat.low, threat.high) > most)
+        is_coarse = coarse.any() and (coarse & (abs(batch.X) > most)).any()
+        if ball.order == torch.inf or not is_coarse:
+            return ball
+        ends = (self.stored(batch, side) - batch.X for side in (ball.low, ball.high))
+        low, high = (self.tensor(np.nan_to_num(end / threat.scale)) for end in ends)
+        return replace(ball, low=low.maximum(ball.low), high=high.minimum(ball.high))
+
+    def tensor(self, array: Any) -> Tensor:
+        """Return a matrix in float64, on the device."""
+        return to_tensor(array, self.device, torch.float64)
+
+
+@dataclass(frozen=True)
+class LocalPredictor:
+    """A model around a batch of rows, which can only be asked for its answers."""
+
+    pipeline: Any
+    batch: Batch
+    norm: str
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return replace(self, batch=self.batch.take(rows.numpy(force=True)))
+
+    def flips(self, u: Tensor, radius: Tensor) -> Tensor:
+        """Return which moves change the class."""
+        moves, radii = u.numpy(force=True), radius.numpy(force=True)
+        is_won, _ = self.pipeline.try_moves(self.batch, moves, self.norm, radii)
+        return torch.from_numpy(is_won).to(u.device)
+
+    def scores(self, u: Tensor) -> Tensor:
+        """Return the model's own scores, after moves within the box."""
+        batch, threat = self.batch, self.batch.threat
+        values = threat.moved(batch.X, u.numpy(force=True))
+        moved = batch.table.with_numbers(threat.movable, values, threat.is_integer)
+        return u.new_tensor(self.pipeline.scores(moved))

@@ -1,0 +1,251 @@
+"""A sum of trees behind known steps, with its splits taken back to the raw columns."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from ..convert._parse import transform
+from ..convert._thresholds import find_shift, logistic
+from ..data._extras import import_extra
+from ..data._rounding import least_single, least_true, rounding_factor, unit_rounding
+from ..data._rows import Rows
+from ..threat._ball import Ball
+from ..threat._box import Box
+from ..threat._region import Region
+from ..threat._threat import ORDERS
+from ._affine import chain
+from ._cells import Cells, Splits
+from ._decision import Rule
+from ._forest import Forest
+from ._predictor import Batch, LocalPredictor, Parts, Predictor, Setting
+
+# Leaves on this grid, such as whole votes, add up with no rounding.
+_GRID = 2.0**-20
+_MOST_KNOWN = 2**17
+# A cell is thin beside its column's cuts, or if it holds little but 0.
+_THIN, _ZERO = 1e-13, 1e-25
+
+
+def _may_be_integers(features: Rows, raw: Rows) -> bool:
+    """Whether it may be one null, or one clipped row, that made floats of this array."""
+    has_integers = raw.is_frame and np.isin(raw.dtypes, [*"iIlLqQ"]).any()
+    if not has_integers or features.is_frame or features.is_sparse:
+        return False
+    return bool((np.nan_to_num(features.floats) % 1 == 0).all(axis=1).any())
+
+
+def _thin_cells(
+    variable: np.ndarray, cut: np.ndarray, threat: Region
+) -> dict[int, np.ndarray]:
+    """Return, by movable column, the ends of cells that a rounded move could miss."""
+    cells = {}
+    is_used = np.isin(variable, np.flatnonzero(~threat.is_integer)) & np.isfinite(cut)
+    for j in np.unique(variable[is_used]).tolist():
+        cuts = np.unique(cut[is_used & (variable == j)])
+        is_thin = np.diff(cuts) <= _THIN * max(abs(cuts).max(), _ZERO / _THIN)
+        if is_thin.any():
+            cells[j] = np.array([cuts[:-1][is_thin], cuts[1:][is_thin]])
+    return cells
+
+
+class TreePipeline(Predictor):
+    """Trees under a threat. A `loose` feature mixes columns, so it has no raw cut."""
+
+    family = "trees"
+
+    def __init__(self, parts: Parts, setting: Setting, forest: Forest) -> None:
+        super().__init__(parts, setting)
+        import_extra("veritas", "trees")
+        traced = self.preprocessing.traced
+        self.forest = forest.over(traced.features)
+        if _may_be_integers(traced.features, setting.table):
+            integers = Rows(np.zeros((1, traced.features.width), int))
+            reading = self.preprocessing
+            reading.doubt = reading.doubt or forest.refusal(forest, integers)
+        for step in parts.with_own_code() + self.preprocessing.unknown:
+            raise ValueError(f"{step} is not a step whose type and settings are known.")
+        if traced.features.is_sparse and not forest.takes_sparse:
+            raise ValueError(
+                f"{parts.last} takes a sparse matrix's zeros for gaps. Fit it on dense "
+                "rows, as with sparse_threshold=0 in a ColumnTransformer."
+            )
+        self.width = max(self.width, traced.features.width)
+        self._paths = traced.columnwise
+        self._straight = np.flatnonzero(traced.values >= 0)
+        if len(self._paths.sides) > 1:
+            self._straight = self._straight[:0]
+        factors = [abs(factor) for factor in traced.factors]
+        moves = chain(np.ones((1, factors[0].shape[0])), factors)[0] > 0
+        self.loose = np.setdiff1d(np.flatnonzero(moves), self._straight)
+        self.is_sampled = bool(len(self.loose))
+        self._read_rule(traced.features)
+        self._range = np.full((2, len(self.threat.movable)), np.nan)
+        self._splits: Splits | None = None
+        self._thin: dict[int, np.ndarray] = {}
+        self._known: dict[bytes, float] = {}
+
+    def under(self, threat: Region) -> Self:
+        """Return a copy for one caller, which remembers no row."""
+        other = super().under(threat)
+        other._known = {}
+        return other
+
+    def prepare(self, threat: Region, table: Rows, radius: float) -> None:
+        """Find the raw cuts that these rows can reach."""
+        for _, block in table.blocks() if len(threat.movable) else ():
+            X = self.preprocessing.numbers(block)
+            own = threat.at(block, X)
+            ball = Box(own, torch.float64, self.device).ball(
+                self.tensor(X), "linf", radius
+            )
+            sides = ball.low.numpy(force=True), ball.high.numpy(force=True)
+            self._cover(np.vstack([own.beyond(X, u) for u in sides]))
+
+    def read(self, table: Rows) -> Batch:
+        """Return rows with their features, as the trees compare them."""
+        features = self.forest.encode(transform(self.parts.steps, table))
+        return super().read(table)._replace(origin=self.tensor(features))
+
+    def landed(
+        self, batch: Batch, u: np.ndarray, norm: str, radius: np.ndarray
+    ) -> np.ndarray:
+        """Land inside a cell that is thinner than the rounding of the move.
+
+        LightGBM gives 0 such a cell, and behind a scaler that is the imputed mean.
+        """
+        values, threat, X = (
+            super().landed(batch, u, norm, radius),
+            batch.threat,
+            batch.X,
+        )
+        if not self._thin:
+            return values
+        snapped, aims = values.copy(), X + u * threat.scale
+        for j, (starts, ends) in self._thin.items():
+            slack = 16 * np.spacing(np.fmax(abs(X[:, j]), abs(aims[:, j])))
+            at = np.searchsorted(ends, aims[:, j] - slack).clip(max=len(ends) - 1)
+            dtype = np.float32 if threat.is_single[j] else np.float64
+            last = np.nextafter(ends[at].astype(dtype), dtype(-np.inf))
+            inside = np.clip(0, starts[at], last)
+            gap = np.maximum(starts[at] - aims[:, j], aims[:, j] - ends[at])
+            is_near = (gap <= slack) & (u[:, j] != 0)
+            snapped[is_near, j] = inside[is_near]
+        moves = np.nan_to_num((snapped - X) / threat.scale)
+        is_within = np.linalg.norm(moves, ORDERS[norm], axis=1, keepdims=True) <= radius
+        is_barred = (snapped < threat.low) | (snapped > threat.high)
+        is_barred |= (snapped == threat.holes[:, None]).any(axis=0)
+        is_barred |= moves * threat.direction < 0
+        return np.where(is_within & ~is_barred, snapped, values)
+
+    def cells(self, batch: Batch, ball: Ball, loose: Any = None) -> Cells:
+        """Return the trees over a box around the ball, with the `loose` features' ends."""
+        sides = ball.low, ball.high
+        outer = np.array(
+            [batch.threat.beyond(batch.X, u.numpy(force=True)) for u in sides]
+        )
+        inner = np.array([self.stored(batch, u) for u in sides])
+        self._cover(np.concatenate([outer, inner]).reshape(-1, batch.X.shape[1]))
+        assert self._splits is not None
+        steps = np.rint(
+            np.array([u.numpy(force=True) for u in sides]) * batch.threat.scale
+        )
+        outer, inner = (
+            np.where(self.threat.is_integer, steps + 0 * batch.X, ends)
+            for ends in (outer, inner)
+        )
+        low, high = outer if loose is None else np.concatenate([outer, loose], axis=2)
+        if len(self._known) > _MOST_KNOWN:
+            self._known.clear()
+        model = self.forest, self._splits, self.base, self._error, batch.threat
+        features = batch.origin.numpy(force=True)
+        # One point of a cell stands for all, so no rule may have a say.
+        real = LocalPredictor(self, batch._replace(clean=None), "linf")
+        return Cells(*model, features, batch.X, low, high, inner, self._known, real)
+
+    def _read_rule(self, sample: Rows) -> None:
+        """Set the constant scores, with any threshold, and bound a margin's rounding."""
+        forest, values = self.forest, self.forest.nodes.values
+        n_trees, n_classes = len(forest.trees), values.shape[1]
+        is_vote = forest.link == "vote"
+        rows, rest = forest.encode(sample), np.zeros((1, n_classes))
+        if not is_vote:
+            rest = forest.own_totals(sample) - [*map(forest.totals, rows)]
+        self.base = rest[0]
+        size = np.maximum.reduceat(abs(values), forest.roots).sum(axis=0) + abs(
+            self.base
+        )
+        is_exact = is_vote and not (values % _GRID).any()
+        shift, doubt = 0.0, 8 * unit_rounding(forest.dtype) * (not is_vote)
+        if self.parts.wrappers:
+
+            def shares(margins: np.ndarray) -> np.ndarray:
+                return (n_trees + np.c_[-margins, margins]) / 2 / n_trees
+
+            link = {"vote": shares, "logistic": logistic}.get(forest.link)
+            shift, doubt = find_shift(self.parts.wrappers, link, forest.dtype, is_exact)
+            shift = (np.ceil(shift / _GRID) - 0.5) * _GRID if is_exact else shift
+        # For two classes, in the row and in the one that gave the constant.
+        self.error = 4 * rounding_factor(n_trees + 2, forest.dtype) * float(size.max())
+        if not (abs(rest - self.base) <= self.error).all():
+            # A row that is misread would pass its error to the constant, and seem right.
+            raise ValueError(
+                f"The output of {self.parts.last} is not what the fitted attributes say, "
+                "so nothing can be proved. Look for a column in another dtype than in fit, "
+                "or a model that was changed since."
+            )
+        # A rule that always gives one class shifts the scores far beyond their size.
+        self.error += 2 * rounding_factor(n_trees + 2, np.float64) * abs(shift)
+        self._error = self.error * (not is_exact)
+        # On the grid, no score ties with another: the first class wins a real tie.
+        ties = _GRID / 4 / n_classes * is_exact * np.arange(n_classes)
+        self.shift = np.where(np.arange(n_classes) == 1, shift, 0) + ties
+        self.base, self.rule = self.base - self.shift, Rule(self.rule.labels, doubt)
+
+    def _cover(self, values: np.ndarray) -> None:
+        """Find the raw cuts again, if these values lie beyond the range searched."""
+        values = np.vstack([values, self._range])
+        ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+        is_covered = not self._paths.stages or np.array_equal(ends, self._range, True)
+        if self._splits is not None and is_covered:
+            return
+        self._range, nodes, threat = ends, self.forest.nodes, self.threat
+        variables = np.full(self.preprocessing.traced.features.width, -1)
+        variables[self._straight] = self._paths.sources[: len(self._straight)]
+        variables[self.loose] = len(threat.movable) + np.arange(len(self.loose))
+        variable = np.where(nodes.left < 0, -1, variables[nodes.feature])
+        cut = nodes.limit.copy()
+        at = np.flatnonzero(np.isin(variable, range(len(threat.movable))))
+        if self._paths.stages and len(at):
+            cut[at] = self._raw_cuts(
+                np.searchsorted(self._straight, nodes.feature[at]), cut[at]
+            )
+        # A float32 column holds no value between two of its own; a whole step is rounded.
+        at = at[threat.is_single[variable[at]]]
+        least = cut[at] if self._paths.stages else least_single(cut[at])
+        cut[at] = np.where(
+            threat.is_integer[variable[at]], least, least.astype(np.float32)
+        )
+        self._thin = _thin_cells(variable, cut, threat)
+        self._splits = Splits.of(self.forest, variable, cut)
+
+    def _raw_cuts(self, paths: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """Return the least raw value that the real steps take to each limit."""
+        sources, is_single = self._paths.sources[paths], self.threat.is_single
+        pairs, first, inverse = np.unique(
+            np.c_[sources, paths, limits],
+            axis=0,
+            return_index=True,
+            return_inverse=True,
+        )
+        paths, limits, sources = paths[first], limits[first], sources[first]
+        # Each column's cuts are sought in rows of their own, beside the other columns'.
+        rows = np.arange(len(pairs)) - np.searchsorted(sources, sources)
+
+        def is_right(values: np.ndarray) -> np.ndarray:
+            X = np.full((rows.max() + 1, len(is_single)), np.nan)
+            X[rows, sources] = np.where(is_single[sources], values.astype("f"), values)
+            return self._paths(X)[rows, paths] >= limits
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            return least_true(is_right, *self._range[:, sources])[inverse.ravel()]

@@ -1,0 +1,1 @@
+"""Noise, the events that state its cost, and their accounting."""

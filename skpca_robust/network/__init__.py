@@ -1,1 +1,0 @@
-"""The classifier, its training, and the Pipeline that serves it."""

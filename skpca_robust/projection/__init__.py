@@ -1,1 +1,0 @@
-"""Linear projections: exact, random and differentially private."""

@@ -1,1 +1,0 @@
-"""Robust accuracy of whole pipelines."""

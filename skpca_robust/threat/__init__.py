@@ -1,0 +1,1 @@
+"""A threat, and the region that it allows around each row."""

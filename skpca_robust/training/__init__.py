@@ -1,0 +1,1 @@
+"""The classifiers, their training, and the pipeline."""

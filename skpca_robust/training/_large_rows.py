@@ -1,0 +1,48 @@
+"""Notice columns that are too large for DP-SGD, within the budget of its gradients."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..mechanisms._step import warn_of
+from ..mechanisms._sums import NoisySums
+
+_LARGE = 100
+# A large row's part in the count, and in the gradient. The squares add up to 1.
+_COUNTED, _TRAINED = 0.28, 0.96
+_TOO_LARGE = (
+    f"Many rows have values beyond ±{_LARGE}, on which private training learns little. "
+    "Divide the columns by public constants, or put DPPCA(standardize=True, bounds=...) "
+    "first. This follows from noised values, and may be published."
+)
+
+
+class LargeRows:
+    """A count of the rows with a large value, as one more entry of each noised sum.
+
+    Such a row pays for its entry with a shorter gradient. No row's whole vector then
+    exceeds the clipping norm, so the accounting stands. Other rows pay nothing.
+    """
+
+    def __init__(self, features: Tensor, sums: NoisySums) -> None:
+        self.is_large = torch.linalg.vector_norm(features, torch.inf, dim=1) > _LARGE
+        self.sums, self.total, self.n_steps = sums, 0.0, 0
+
+    def count(self, rows: Tensor) -> Tensor:
+        """Count a batch, and return the share of the clipping norm left to each row."""
+        is_large = self.is_large[rows]
+        self.total += self.sums.release(np.array([_COUNTED * int(is_large.sum())]))[0]
+        self.n_steps += 1
+        return torch.ones(len(rows), dtype=torch.float32).masked_fill_(
+            is_large, _TRAINED
+        )
+
+    def check(self) -> None:
+        """Refuse a real fit if, beyond the noise, a quarter of the rows are large."""
+        (rate, _, noise), n_steps = self.sums.run, self.n_steps
+        quarter = _COUNTED * rate * n_steps * len(self.is_large) / 4
+        if self.total <= max(quarter, 4.5 * noise * n_steps**0.5):
+            return
+        if not self.sums.sampler.is_seeded:
+            raise ValueError(_TOO_LARGE)
+        warn_of([_TOO_LARGE])  # scikit-learn's checks give such rows.

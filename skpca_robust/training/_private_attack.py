@@ -1,0 +1,39 @@
+"""Adversarial training in which no row's attack depends on another row."""
+
+import torch
+from torch import Tensor
+
+from ..attacks._frank_wolfe import FrankWolfe
+from ..data._rows import Rows
+from ._adversary import Adversary
+from ._losses import cross_entropy_to, worst_of
+from ._mlp import MLP
+from ._private_training import BatchAttack
+
+
+def private_attack(
+    adversary: Adversary, network: MLP, raw: Rows, features: Tensor, steps: int
+) -> BatchAttack:
+    """Return the attack on a batch. `raw` is the table that gave `features`."""
+    _refuse_probed_steps(adversary)
+    if adversary.codes is not None:
+        # One huge row would round away the effects that all rows share.
+        sizes = torch.linalg.vector_norm(features, torch.inf, dim=1)
+        adversary.measure_swaps(raw.take(sizes.argmin()[None].numpy()))
+    # It draws nothing: random starts from one stream would tie the rows together.
+    search = FrankWolfe(steps)
+
+    def attack(rows: Tensor, batch: Tensor, labels: Tensor) -> Tensor:
+        tries = adversary.attack(network, rows, batch, labels, search)
+        return worst_of(network, tries, cross_entropy_to(labels))
+
+    return attack
+
+
+def _refuse_probed_steps(adversary: Adversary) -> None:
+    for step in adversary.preprocessing.traced.probed:
+        raise ValueError(
+            f"{step} can only be followed by probing it near some of the rows, and those "
+            "would then shape every row's attack, which is not private. Apply it to the "
+            "data beforehand, or leave the columns it reads out of Threat(mutable=...)."
+        )

@@ -1,0 +1,1 @@
+"""The projectors, their synthesizers, and the schema encoder."""

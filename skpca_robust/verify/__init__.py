@@ -1,0 +1,1 @@
+"""Verifiers: (model, ball, criterion) -> the rows that are proved."""

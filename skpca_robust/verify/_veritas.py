@@ -1,0 +1,229 @@
+"""Decide a sum of trees over a box, with Veritas (Devos, Meert and Davis, 2021)."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..data._extras import import_extra
+from ..graph._cells import Cells, Places
+from ..graph._criterion import OtherClass
+from ..threat._ball import Ball
+from ..threat._reach import Reach
+from ._certify import Verdicts
+
+_STEPS_PER_EFFORT = 100
+# Veritas numbers a variable's cuts in 16 bits, and does not say when they overflow.
+_MOST_CUTS = 65_000
+# A move goes this share too far, so that no rounding leaves it short of its cell.
+_OVERSHOOT = 1e-9
+
+
+def certify_trees(
+    cells: Cells, ball: Ball, margins: OtherClass, effort: int
+) -> Verdicts:
+    """Prove or break each row, in ``100 * effort`` steps of search for each other class."""
+    labels, radii = margins.labels.numpy(), ball.radius.numpy(force=True)[:, 0]
+    scale = np.broadcast_to(cells.threat.scale, cells.X.shape)
+    state = np.c_[cells.features, cells.X, cells.low, cells.high, scale, labels, radii]
+    keys = [blake2b(np.r_[row, ball.order], digest_size=16).digest() for row in state]
+    spent = np.array([cells.known.get(key, -1) for key in keys])
+    proved, moves = np.isinf(spent), np.zeros(cells.X.shape)
+    if len(rows := np.flatnonzero(spent < effort)):
+        chosen = torch.from_numpy(rows)
+        forest = _Pruned(cells[chosen], margins[chosen])
+        for index, row in enumerate(rows):
+            search = _RowSearch(forest, index, ball.order, radii[row])
+            proved[row], moves[row] = search.run(effort), search.move
+            if not search.move.any():
+                cells.known[keys[row]] = np.inf if proved[row] else effort
+    u = torch.from_numpy(moves).clamp(ball.low.cpu(), ball.high.cpu())
+    return Verdicts(torch.from_numpy(proved), u)
+
+
+class _Pruned:
+    """What some rows can reach. A margin under ``-bar`` is safe."""
+
+    def __init__(self, cells: Cells, margins: OtherClass) -> None:
+        self.cells, self.n_trees = cells, len(cells.forest.roots)
+        labels, self.bar = margins.labels.numpy(), cells.error + margins.doubt
+        self.splits, self.leaves = cells.reach()
+        values = cells.forest.nodes.values
+        own = labels[self.leaves.group // self.n_trees]
+        reached = values[self.leaves.node]
+        self.leads = reached - values[self.leaves.node, own][:, None]
+        starts = np.flatnonzero(np.diff(self.leaves.group, prepend=-1))
+        shape = len(labels), self.n_trees, -1
+        self.most = np.maximum.reduceat(self.leads, starts).reshape(shape)
+        most, least = (f.reduceat(reached, starts) for f in (np.maximum, np.minimum))
+        self.varies, self.labels = (most > least).reshape(shape), labels
+        ceilings = self.most.sum(axis=1) + cells.base - cells.base[labels, None]
+        self.ceilings = margins.of_rivals(torch.from_numpy(ceilings)).numpy()
+
+    def trees(self, veritas: Any, row: int, target: int) -> Any:
+        """Return the margin of one class in one row, as Veritas takes it."""
+        # In a near tie, every tree that adds to either class counts, by its rounding.
+        varies = self.varies[row][:, [target, self.labels[row]]].any(axis=1)
+        ensemble = veritas.AddTree(1, veritas.AddTreeType.REGR)
+        ensemble.set_base_score(
+            0, self.ceilings[row, target] - self.most[row, varies, target].sum()
+        )
+        trees = {
+            index: ensemble.add_tree() for index in np.flatnonzero(varies).tolist()
+        }
+        if not trees:
+            ensemble.add_tree()
+
+        def of_row(nodes: Places) -> tuple[np.ndarray, list[int], list[int]]:
+            ends = np.searchsorted(nodes.group, np.array([row, row + 1]) * self.n_trees)
+            at = np.arange(*ends)
+            at = at[varies[nodes.group[at] % self.n_trees]]
+            return (
+                at,
+                (nodes.group[at] % self.n_trees).tolist(),
+                nodes.place[at].tolist(),
+            )
+
+        at, *places = of_row(self.splits)
+        variables, cuts = (
+            self.cells.splits.variable[self.splits.node[at]],
+            self.splits.cut[at],
+        )
+        variables = variables + self.cells.low.shape[1] * _parts(variables, cuts)
+        for tree, *split in zip(
+            *places, variables.tolist(), cuts.tolist(), strict=True
+        ):
+            trees[tree].split(*split)
+        at, *places = of_row(self.leaves)
+        for tree, place, value in zip(
+            *places, self.leads[at, target].tolist(), strict=True
+        ):
+            trees[tree].set_leaf_value(place, 0, value)
+        return ensemble
+
+
+def _parts(variables: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """Share out each variable's cuts among parts that Veritas can number.
+
+    It takes the parts for unrelated variables, so some cells that it finds are empty.
+    """
+    if len(cuts) <= _MOST_CUTS:
+        return np.zeros_like(variables)
+    pairs, inverse = np.unique(np.c_[variables, cuts], axis=0, return_inverse=True)
+    ranks = np.arange(len(pairs)) - np.searchsorted(pairs[:, 0], pairs[:, 0])
+    return ranks[inverse.ravel()] // _MOST_CUTS
+
+
+class _RowSearch:
+    """Go through the cells in which another class may lead, for one within the ball."""
+
+    def __init__(self, forest: _Pruned, row: int, order: float, radius: float) -> None:
+        self.forest, self.row, self.order, self.radius = forest, row, order, radius
+        self.move = np.zeros(forest.cells.X.shape[1])
+        self._tried: set[bytes] = set()
+
+    def run(self, effort: int) -> bool:
+        ceilings, is_proved = self.forest.ceilings[self.row], True
+        for target in np.argsort(-ceilings):
+            if ceilings[target] < -self.forest.bar or self.move.any():
+                break
+            is_proved &= self._holds_against(target, effort)
+        return is_proved
+
+    def _holds_against(self, target: int, effort: int) -> bool:
+        veritas, cells = import_extra("veritas", "trees"), self.forest.cells
+        config = veritas.Config(veritas.HeuristicType.MAX_OUTPUT)
+        config.ignore_state_when_worse_than = -self.forest.bar
+        config.stop_when_optimal = False
+        search = config.get_search(self.forest.trees(veritas, self.row, target))
+        # After any other, such as OUT_OF_MEMORY, the search is incomplete.
+        goes_on = veritas.StopReason.NONE, veritas.StopReason.NO_MORE_OPEN
+        done, reason, is_clear = 0, None, True
+        while reason != veritas.StopReason.NO_MORE_OPEN:
+            if (
+                done >= _STEPS_PER_EFFORT * effort
+                or search.num_solutions() > 10 * effort
+            ):
+                return False
+            reason = search.steps(count := max(32, done))
+            done += count
+            if search.num_solutions() and cells.low.shape[1] > len(self.move):
+                return False  # A mix of columns may not reach the cell, but who knows.
+            # New solutions are sorted in among the old, so all are looked at again.
+            solutions = map(search.get_solution, range(search.num_solutions()))
+            is_clear = self._are_clear(solutions)
+            if self.move.any() or reason not in goes_on:
+                return False
+        return is_clear
+
+    def _are_clear(self, solutions: Iterable[Any]) -> bool:
+        """Whether none of these cells has a point in the ball of another class."""
+        is_clear, ties = True, []
+        for solution in solutions:
+            move, may_reach = self._nearest(solution)
+            if move is None:
+                is_clear &= not may_reach
+            elif solution.output > self.forest.bar:
+                self.move = move
+                return False
+            elif move.tobytes() not in self._tried:
+                self._tried.add(move.tobytes())
+                ties.append(move)
+        if not ties:
+            return is_clear
+        # All points of a cell reach the same leaves, so the model settles a near tie.
+        moves, cells = torch.tensor(np.array(ties)), self.forest.cells
+        copies = cells.real[torch.full((len(ties),), self.row)]
+        for move in moves[copies.flips(moves, moves.new_tensor(np.inf))][:1]:
+            self.move, is_clear = move.numpy(), False
+        return is_clear
+
+    def _nearest(self, solution: Any) -> tuple[np.ndarray | None, bool]:
+        """Return a move into the cell, if any is sure; and whether the ball may meet it."""
+        cells, threat = self.forest.cells, self.forest.cells.threat[self.row]
+        start = np.where(threat.is_integer, 0, np.nan_to_num(cells.X[self.row]))
+        low, high = np.tile([[-np.inf], [np.inf]], len(start))
+        for part, interval in solution.box().items():
+            j = part % len(start)
+            low[j], high[j] = max(low[j], interval.lo), min(high[j], interval.hi)
+        if (low >= high).any():
+            return None, False
+        ends = np.array([low, high])
+        with np.errstate(over="ignore"):
+            single = np.nextafter(ends.astype("f"), np.float32(-np.inf))
+        under = np.where(threat.is_single, single, np.nextafter(ends, -np.inf))
+        nearest = np.clip(start, low, np.where(threat.is_integer, high - 1, under[1]))
+        for _ in threat.holes:
+            nearest = self._past_holes(threat, start, nearest)
+            if ((nearest < low) | (nearest >= high)).any():
+                return None, not threat.is_integer[
+                    (nearest < low) | (nearest >= high)
+                ].any()
+        # In finer numbers than the column's, the cell may begin sooner.
+        soonest = np.where(threat.is_integer, nearest, np.clip(start, under[0], high))
+        move, least = (np.array([nearest, soonest]) - start) / threat.scale
+        if np.linalg.norm(least, self.order) > self.radius * (1 + _OVERSHOOT):
+            return None, self.order == np.inf
+        first, last = cells.inner[:, self.row]
+        is_long = np.linalg.norm(move, self.order) > self.radius * (1 + _OVERSHOOT)
+        if is_long or (nearest < first).any() or (nearest > last).any():
+            return None, True
+        # In a thin cell, it stops short of the far side.
+        beyond = np.minimum(_OVERSHOOT * abs(move), (high - low) / threat.scale / 2)
+        return move + np.sign(move) * beyond * ~threat.is_integer, True
+
+    def _past_holes(
+        self, threat: Reach, start: np.ndarray, at: np.ndarray
+    ) -> np.ndarray:
+        """Take values that are holes one step further from `start`."""
+        values = at + np.where(threat.is_integer, self.forest.cells.X[self.row], 0)
+        away = np.where(at > start, np.inf, -np.inf)
+        with np.errstate(over="ignore"):
+            single = np.nextafter(at.astype("f"), away.astype("f"))
+        further = np.where(threat.is_single, single, np.nextafter(at, away))
+        further = np.where(threat.is_integer, at + np.sign(at), further)
+        return np.where(
+            (values == threat.holes).any(axis=0) & (at != start), further, at
+        )

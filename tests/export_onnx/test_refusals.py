@@ -1,0 +1,133 @@
+"""An export that cannot be made, or that parts from the model, is refused by name."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.pipeline import make_union
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MinMaxScaler,
+    OneHotEncoder,
+    StandardScaler,
+)
+from torch import nn
+
+import skpca_robust as sr
+from skpca_robust.export._onnx import _gaps
+from tests.convert.examples import UNITS, X, Y
+
+from .serving import network
+
+
+class Halve(TransformerMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        return X / 2
+
+
+class Doubling(sr.Pipeline):
+    def transform(self, X):
+        return 2 * super().transform(X)
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ([Halve(), network()], r"'halve' \(Halve\).*register a converter"),
+        ([FunctionTransformer(np.sin), network()], "no float64 form of sin.*log1p"),
+        ([Doubling([("a", StandardScaler())]), network()], "Doubling.*of its own"),
+        ([make_union(StandardScaler(copy=False), "passthrough")], "Set copy=True"),
+        ([LinearRegression()], "neither a classifier nor a transformer"),
+        (
+            [
+                sr.RobustMLPClassifier(
+                    module=nn.Sequential(nn.Linear(4, 3), nn.GELU()), max_epochs=1
+                )
+            ],
+            r"its module calls gelu in layer '1' \(GELU\).*to_torch",
+        ),
+    ],
+)
+def test_step_that_cannot_be_converted(steps, message):
+    model = sr.make_pipeline(*steps).fit(X / UNITS, Y)
+    with pytest.raises(ValueError, match=message):
+        sr.to_onnx(model, X / UNITS)
+
+
+def test_model_that_rounds_to_float32_far_from_zero():
+    rows = np.float32(1e6 + np.random.default_rng(0).normal(size=(60, 3)))
+    model = sr.make_pipeline(sr.PCAProjector(3), StandardScaler(), LogisticRegression())
+    with pytest.raises(ValueError, match=r"refused.*differ from predict.*float64 rows"):
+        sr.to_onnx(model.fit(rows, rows[:, 0] > rows[:, 1]), rows)
+
+
+def test_scores_are_checked_where_there_are_no_probabilities():
+    rows = np.float32(X / UNITS)
+    model = sr.make_pipeline(MinMaxScaler((1e5, 1e5 + 1)), RidgeClassifier()).fit(
+        rows, Y
+    )
+    with pytest.raises(ValueError, match="differ from decision_function by up to"):
+        sr.to_onnx(model, rows)
+
+
+def test_wrong_gaps_are_caught_though_the_rows_have_none(monkeypatch):
+    rows = X.assign(word=np.array(["a", "b", "c"])[Y])
+    words = sr.make_pipeline(
+        SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore")
+    )
+    step = make_column_transformer((words, ["word"]))
+    model = sr.make_pipeline(step, network()).fit(rows, Y)
+    monkeypatch.setattr(_gaps, "_spellings", lambda step: ("",))
+    with pytest.raises(
+        ValueError, match=r"a gap in column 'word'.*'columntransformer'"
+    ):
+        sr.to_onnx(model, rows)
+
+
+def test_the_step_that_parts_is_named(monkeypatch):
+    step = make_column_transformer((FunctionTransformer(np.log1p), ["b", "c"]))
+    model = sr.make_pipeline(step, LogisticRegression()).fit(X, Y)
+    functions = sys.modules["skpca_robust.export._onnx._functions"].FUNCTIONS
+    monkeypatch.setitem(functions, np.log1p, functions[np.log])
+    with pytest.raises(
+        ValueError, match="at step 'columntransformer__functiontransformer'"
+    ):
+        sr.to_onnx(model, X)
+
+
+@pytest.mark.parametrize("first", [SimpleImputer(strategy="constant"), "passthrough"])
+def test_category_that_is_written_like_a_gap(first):
+    rows = pd.DataFrame({"name": ["nan", "ann", np.nan]})
+    step = sr.make_pipeline(first, OneHotEncoder()).fit(rows)
+    with pytest.raises(ValueError, match="cannot tell the category 'nan' from a gap"):
+        sr.to_onnx(step, rows[1:2])
+
+
+def test_rows_that_do_not_fit_the_model():
+    with pytest.raises(NotFittedError):
+        sr.to_onnx(sr.PCAProjector(), X)
+    step = sr.PCAProjector(2).fit(X)
+    for rows, message in [
+        (X.drop(columns="b"), "column 'b' is not among the inputs"),
+        (X.to_numpy()[:, :3], "have 3 columns, but the model was fitted on 4"),
+        (X.astype({"c": str}), "column 'c' is text"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            sr.to_onnx(step, rows)
+
+
+@pytest.mark.parametrize("name", ["skl2onnx", "onnxruntime"])
+def test_missing_extra_says_what_to_install(name, monkeypatch):
+    to_onnx = sr.to_onnx
+    monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(ImportError, match=r"pip install '\.\[onnx\]'"):
+        to_onnx(sr.PCAProjector(2).fit(X), X)
