@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from copy import copy, deepcopy
-from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -11,9 +9,6 @@ import numpy as np
 import torch
 from skorch.callbacks import Callback
 
-from ..attacks._frank_wolfe import FrankWolfe
-from ..attacks._pgd import PGD
-from ..attacks._search import cross_entropy, divergence
 from ..data._columns import Bounds, PerFeature
 from ..data._labels import check_labels
 from ..data._matrices import Matrix, check_rows, record_columns
@@ -35,16 +30,16 @@ from ._base import BaseNetworkClassifier
 from ._callbacks import with_callback_params
 from ._checkpoint import load_checkpoint, save_checkpoint
 from ._defaults import epoch_limits, prior_strength
-from ._mlp import MLP
+from ._network import new_network, warm_network
 from ._objective import TrainingObjective
 from ._proof_penalty import ProofPenalty
-from ._settings import attack_settings, check_settings, step_sizes
-from ._split import ClassWeight, class_weight_of_rows, merge_equal_rows, split_rows
+from ._settings import attack_settings, check_settings, searches
+from ._split import ClassWeight, merge_equal_rows, row_weights, split_rows
 from ._training import Trainer, make_net
 from ._units import Units
 from ._updates import UpdateRule
 from ._upstream import Upstream
-from ._user_module import UserModule, prepare
+from ._user_module import UserModule
 from ._warm_steps import check_same_steps, goes_on, steps_before
 
 
@@ -359,14 +354,18 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         past = self.history_ if is_warm else []
         # Were a checkpoint lacking, the seed alone would repeat the first batches.
         generator = torch.Generator(device).manual_seed(seed + len(past))
-        objective = self._objective(
+        weights, unit = row_weights(self.class_weight, y, sample_weight, train)
+        objective = TrainingObjective(
             features,
             to_tensor(labels, device, torch.int64),
-            *self._row_weights(y, sample_weight, train, device),
-            prior,
+            None if (weights == 1).all() else to_tensor(weights, device),
             adversary,
-            augmentation,
-            generator,
+            *searches(self, generator),
+            trades_weight=self.trades_weight if self.loss == "trades" else None,
+            decay=0.0 if isinstance(self.alpha, str) else self.alpha / unit,
+            prior=prior,
+            augmentation=augmentation,
+            penalty=self._proof_penalty(adversary),
         )
 
         max_epochs, patience = epoch_limits(self, len(train))
@@ -374,9 +373,9 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         globally = seeded_globally(seed + len(past), device)
         with nullcontext() if self.module is None else globally:
             network = (
-                self._warm_network(classes, units)
+                warm_network(self, classes, units)
                 if is_warm
-                else self._network(features, len(classes), generator)
+                else new_network(self, features, len(classes), generator)
             )
             net = make_net(
                 network,
@@ -437,92 +436,9 @@ class RobustMLPClassifier(BaseNetworkClassifier):
             return units, adversary, None
         return units, adversary, Augmentation(self.augment, *upstream, units)
 
-    def _row_weights(
-        self,
-        y: np.ndarray,
-        sample_weight: np.ndarray,
-        train_rows: np.ndarray,
-        device: torch.device,
-    ) -> tuple[torch.Tensor | None, float]:
-        """Return the weights of the rows and of the penalty, per mean sample weight."""
-        largest = sample_weight.max()  # Their sum may overflow.
-        unit = (sample_weight[train_rows] / largest).mean() * largest
-        weights = sample_weight / unit
-        weights *= class_weight_of_rows(self.class_weight, y, weights)
-        is_even = (weights == 1).all()
-        decay = 0.0 if isinstance(self.alpha, str) else self.alpha / float(unit)
-        return None if is_even else to_tensor(weights, device), decay
-
-    def _objective(
-        self,
-        features: torch.Tensor,
-        labels: torch.Tensor,
-        weights: torch.Tensor | None,
-        decay: float,
-        prior: float,
-        adversary: Adversary | None,
-        augmentation: Augmentation | None,
-        generator: torch.Generator,
-    ) -> TrainingObjective:
-        is_trades = self.loss == "trades"
-        loss = divergence if is_trades else cross_entropy
-        pgd = PGD(generator, self.attack_steps, step_sizes(self))
-        penalty = None
-        if (
-            self.proof_penalty
-            and self._hidden_sizes()
-            and adversary
-            and adversary.raw.numel()
-        ):
-            penalty = ProofPenalty.of(adversary, float(self.proof_penalty))
-        return TrainingObjective(
-            features,
-            labels,
-            weights,
-            adversary,
-            FrankWolfe(loss=loss) if self.attack == "fast" else replace(pgd, loss=loss),
-            pgd,
-            self.trades_weight if is_trades else None,
-            decay,
-            prior,
-            augmentation,
-            penalty,
-        )
-
-    def _network(
-        self, features: torch.Tensor, n_classes: int, generator: torch.Generator
-    ) -> torch.nn.Module:
-        if self.module is not None:
-            return prepare(self.module, features, n_classes)
-        sizes = self._layer_sizes(features.shape[1], n_classes)
-        return MLP.random(sizes, 1 if self.bottleneck is None else 2, generator)
-
-    def _layer_sizes(self, n_features: int, n_classes: int) -> list[int]:
-        bottleneck = [] if self.bottleneck is None else [self.bottleneck]
-        return [n_features, *bottleneck, *self._hidden_sizes(), n_classes]
-
-    def _warm_network(self, classes: np.ndarray, units: Units) -> torch.nn.Module:
-        """Return a copy of the fitted network, if the settings still describe it."""
-        if not np.array_equal(classes, self.classes_):
-            raise ValueError(
-                f"warm_start needs the classes of the last fit, {self.classes_}, but y "
-                f"has {classes}. Set warm_start=False to start afresh."
-            )
-        if hasattr(self, "module_"):
-            is_same = self.module is not None
-        else:
-            sizes = self._layer_sizes(self.n_features_in_, len(classes))[1:]
-            shape = (None, self.bottleneck_, [len(bias) for bias in self.intercepts_])
-            is_same = (self.module, self.bottleneck, sizes) == shape
-        if not is_same:
-            raise ValueError(
-                "warm_start needs the hidden_layer_sizes, bottleneck and module of the "
-                "last fit. Set warm_start=False to start afresh."
-            )
-        fitted = copy(self)
-        if self.module is None:
-            weight, bias = units.unfolded(self.coefs_[0], self.intercepts_[0])
-            fitted.coefs_ = [weight, *self.coefs_[1:]]
-            fitted.intercepts_ = [bias, *self.intercepts_[1:]]
-        network = fitted._fitted_network(torch.float32)
-        return network if isinstance(network, MLP) else deepcopy(network)
+    def _proof_penalty(self, adversary: Adversary | None) -> ProofPenalty | None:
+        if not (self.proof_penalty and self._hidden_sizes()):
+            return None
+        if adversary is None or not adversary.raw.numel():
+            return None
+        return ProofPenalty.of(adversary, float(self.proof_penalty))

@@ -1,4 +1,8 @@
-"""Muon (Jordan et al., 2024): momentum, with its singular values evened out."""
+"""Muon (Jordan et al., 2024): momentum, with its singular values evened out.
+
+`torch.optim.Muon` always computes in bfloat16, which is tens of times slower than
+float32 on a processor that lacks instructions for it.
+"""
 
 from typing import Any
 

@@ -35,9 +35,9 @@ class TrainingObjective:
     validation_search: PGD
     trades_weight: float | None
     decay: float
-    prior: float = 0.0
-    augmentation: Augmentation | None = None
-    penalty: ProofPenalty | None = None
+    prior: float
+    augmentation: Augmentation | None
+    penalty: ProofPenalty | None
 
     @property
     def is_plain(self) -> bool:
@@ -72,7 +72,7 @@ class TrainingObjective:
         weights = None if self.weights is None else self.weights.index_select(0, rows)
         tries = [features]
         if self.adversary is not None:
-            set_training(network, False)
+            _set_training(network, False)
             # The MLP's gradients need no autograd, whose bookkeeping costs a tenth.
             # torch cannot multiply by a sparse matrix without it.
             with torch.inference_mode(
@@ -119,7 +119,7 @@ class TrainingObjective:
         every attack too, and of 1.
         """
         features, labels = batch
-        set_training(network, False)
+        _set_training(network, False)
         inputs = [features]
         if self.adversary is not None:
             inputs += self.adversary.attack(network, rows, *batch, self.search)
@@ -146,13 +146,13 @@ def _trades(
     if len(tries) > 1:
         with torch.no_grad():
             worst = worst_of(network, tries, divergence_from(network(features.clone())))
-    set_training(network, True)
+    _set_training(network, True)
     clean, perturbed = network(torch.cat([features, worst])).chunk(2)
     divergence = divergence_from(clean)(perturbed)
     return cross_entropy_to(labels)(clean) + weight * divergence, clean
 
 
-def set_training(network: nn.Module, mode: bool) -> None:
+def _set_training(network: nn.Module, mode: bool) -> None:
     """Switch dropout and batch norm, which the MLP does not have."""
     if not isinstance(network, MLP):
         network.train(mode)

@@ -1,11 +1,16 @@
-"""Check the settings of a `RobustMLPClassifier`."""
+"""Check the settings of a `RobustMLPClassifier`, and read those of its attack."""
 
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.utils import check_scalar
 
+from ..attacks._frank_wolfe import FrankWolfe
+from ..attacks._pgd import PGD
+from ..attacks._search import Search, cross_entropy, divergence
 from ..data._params import check_count, check_flag, check_size
 from ..threat._ball import Ball
 from ..threat._norms import BALLS
@@ -41,7 +46,16 @@ def attack_settings(mlp: Any) -> list[str]:
     return given + changed_shorthand(mlp)
 
 
-def step_sizes(mlp: Any) -> dict[type[Ball], float]:
+def searches(mlp: Any, generator: torch.Generator) -> tuple[Search, PGD]:
+    """Return the attack on training rows, and the one on validation rows."""
+    loss = divergence if mlp.loss == "trades" else cross_entropy
+    pgd = PGD(generator, mlp.attack_steps, _step_sizes(mlp))
+    if mlp.attack == "fast":
+        return FrankWolfe(loss=loss), pgd
+    return replace(pgd, loss=loss), pgd
+
+
+def _step_sizes(mlp: Any) -> dict[type[Ball], float]:
     """Return the length of a PGD step in each norm for which one is set."""
     if mlp.attack_step_size is None:
         return {}
@@ -49,7 +63,10 @@ def step_sizes(mlp: Any) -> dict[type[Ball], float]:
     balls = [BALLS[norm] for norm, _ in budgets(threat.norm, threat.eps)]
     sizes = np.atleast_1d(mlp.attack_step_size).tolist()
     if len(sizes) != len(balls):
-        raise ValueError("Give one attack_step_size for each norm, or None.")
+        raise ValueError(
+            f"attack_step_size has length {len(sizes)}, but norm has length "
+            f"{len(balls)}. Give one attack_step_size for each norm, or None."
+        )
     for size in sizes:
         check_size(size, "attack_step_size")
     return dict(zip(balls, sizes, strict=True))
@@ -76,7 +93,7 @@ def check_settings(mlp: Any) -> None:
         check_size(getattr(mlp, name), name, zero=True)
     check_size(mlp.learning_rate, "learning_rate")
     mlp._threat()
-    step_sizes(mlp)
+    _step_sizes(mlp)
     for name, options in _OPTIONS.items():
         if (value := getattr(mlp, name)) not in options:
             raise ValueError(f"{name} must be one of {options}, got {value!r}.")
@@ -124,12 +141,12 @@ def _check_combinations(mlp: Any) -> None:
         )
     if mlp.module is not None and mlp.solver == "muon":
         raise ValueError("solver='muon' cannot train a module. Use solver='adam'.")
-    obstacles = {
+    conflicts = {
         "a module": mlp.module is not None,
         "several hidden layers": len(mlp._hidden_sizes()) > 1,
         "loss='trades'": mlp.loss == "trades",
     }
-    for name, is_met in obstacles.items():
+    for name, is_met in conflicts.items():
         if mlp.proof_penalty and is_met:
             raise ValueError(
                 f"proof_penalty does not work with {name}. Use one hidden layer and "

@@ -64,6 +64,19 @@ def _hold_out(labels: np.ndarray, size: float | None, seed: int) -> np.ndarray:
     return held
 
 
+def row_weights(
+    class_weight: ClassWeight,
+    y: np.ndarray,
+    sample_weight: np.ndarray,
+    train: np.ndarray,
+) -> tuple[np.ndarray, float]:
+    """Return each row's weight, and its unit: the mean sample weight in `train`."""
+    largest = sample_weight.max()  # Their sum may overflow.
+    unit = (sample_weight[train] / largest).mean() * largest
+    weights = sample_weight / unit
+    return weights * class_weight_of_rows(class_weight, y, weights), float(unit)
+
+
 def class_weight_of_rows(
     class_weight: ClassWeight, y: np.ndarray, sample_weight: np.ndarray
 ) -> np.ndarray:

@@ -54,8 +54,9 @@ def make_net(
 class Trainer:
     """One call of `fit`.
 
-    skorch's own loop would swallow Ctrl-C, read each batch's loss back from the
-    device, and spend longer in its DataLoader than a small network takes to train.
+    skorch's own loop reads each batch's loss back from the device, and its records cost
+    a small network up to a tenth of its time. Its `EarlyStopping` breaks no ties, waits
+    for no warm-up, and forgets the best epoch at a warm start.
     """
 
     def __init__(

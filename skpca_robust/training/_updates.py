@@ -20,16 +20,16 @@ _RISING_SHARE = 0.05
 class UpdateRule:
     """The classifier's settings of these names."""
 
-    solver: str = "adam"
-    schedule: str = "constant"
-    weight_decay: float = 0.0
+    solver: str
+    schedule: str
+    weight_decay: float
 
 
 class Updates:
     """The steps of one epoch, on a fused Adam, which also holds Muon's state.
 
-    Unless the optimizer `is_watched`, an MLP's steps after the first skip its Python,
-    which outlasts their sums.
+    Unless the optimizer `is_watched`, an MLP's steps after the first call torch's
+    functional Adam: `Optimizer.step` makes a small network's fit up to a fifth slower.
     """
 
     def __init__(
