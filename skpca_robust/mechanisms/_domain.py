@@ -114,9 +114,8 @@ def domain_of(columns: Columns, bounds: Bounds, data_norm: float | None) -> Doma
     low, high = columns.bounds(bounds)
     if not np.isfinite([low, high]).all():
         raise ValueError(
-            "DPPCA needs finite bounds, or data_norm: they set the noise, and must "
-            "come from what is publicly known, not from the data. standardize=True "
-            "always needs bounds, which may be loose."
+            "DPPCA needs finite bounds, or data_norm, to set its noise. Take them from "
+            "public knowledge. standardize=True always needs bounds, which may be loose."
         )
     check_radius(np.abs([low, high]).max(), "the size of bounds")
     check_radius((high - low).max(), "the width of bounds")

@@ -11,8 +11,6 @@ from sklearn.utils import check_random_state
 from ..data._extras import import_extra
 from ..data._params import RandomState
 
-SAMPLERS = ("numpy", "diffprivlib", "opendp")
-
 # OpenDP rounds values to a grid, which adds to their sensitivity. The grid is fine
 # enough for that to stay under this share, and the noise grows by as much.
 _GRID_SHARE = 2.0**-32
@@ -32,10 +30,11 @@ def noise_generator(random_state: RandomState) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
-def check_sampler(name: str) -> None:
-    """Require a known sampler whose package is installed."""
-    if name not in SAMPLERS:
-        raise ValueError(f"sampler must be one of {SAMPLERS}, got {name!r}.")
+def check_sampler(name: str, known: tuple[str, ...]) -> None:
+    """Require one of the `known` samplers, and its package."""
+    if name not in known:
+        options = " or ".join(map(repr, known))
+        raise ValueError(f"sampler must be {options}, got {name!r}.")
     import_extra(name)
 
 

@@ -14,7 +14,7 @@ _RADIUS_OCTAVES, _RADIUS_ROUNDS = 64, 12
 _MOST_MEDIAN_ROUNDS, _FEWEST_MEDIAN_ROUNDS, _TAIL_ROUNDS = 24, 6, 5
 # Of what standardising costs. The rest goes to the variances.
 _MEDIAN_SHARE, _TAIL_SHARE, _MEAN_SHARE = 0.2, 0.3, 0.15
-# Marks of gaps and rare categories are rightly near constant, and may be most columns.
+# Indicators of missing values and rare categories are near constant, and may be many.
 _MOST_HIDDEN = 0.8
 
 OfRows = Callable[[np.ndarray], np.ndarray]

@@ -114,8 +114,8 @@ class PrivateStep(BaseEstimator):
         ):
             raise ValueError(
                 f"An ensemble is giving its {type(self).__name__} a random_state, which is "
-                "saved with the model and gives the noise away. Each member would also "
-                "spend the budget again: keep private steps out of ensembles."
+                "saved with the model and gives the noise away. Keep private steps out of "
+                "ensembles."
             )
         return super().set_params(**params)
 

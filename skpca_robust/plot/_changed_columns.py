@@ -158,10 +158,10 @@ class ChangedColumnsDisplay:
                 change = describe(old[differs], new[differs])
                 found.append((table.columns.label(position), differs.sum(), change))
                 is_changed |= differs
-        is_unbroken = (
+        is_robust = (
             result.robust if hasattr(result, "robust") else np.isinf(result.radius)
         )
-        if (is_changed & is_unbroken).any():
+        if (is_changed & is_robust).any():
             raise ValueError("X has other rows than those attacked. Pass the scored X.")
         found.sort(key=lambda entry: -entry[1])
         n_rows = int(is_changed.sum())

@@ -66,6 +66,7 @@ class SearchCurveDisplay:
     (3, 5)
     """
 
+    # For displays that were saved without it.
     band: Sequence[str] | None = None
 
     def __init__(

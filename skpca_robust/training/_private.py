@@ -294,8 +294,8 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         if not np.isin(y, classes).all():
             raise ValueError(
                 f"y has labels that are not in classes, {classes.tolist()}. List every "
-                "label that could occur, spelt as in y. Inside cross_val_predict or an "
-                "ensemble, which recode the labels, list only those that do occur."
+                "possible label, spelt as in y. Inside cross_val_predict or an ensemble, "
+                "list only those that occur."
             )
         return classes, np.searchsorted(classes, y)
 
@@ -337,11 +337,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
                 f"soundly; got {self.max_grad_norm}. Rescale X instead."
             )
         check_size(self.learning_rate, "learning_rate")
-        if self.sampler not in ("numpy", "opendp"):
-            raise ValueError(
-                f"sampler must be 'numpy' or 'opendp', got {self.sampler!r}."
-            )
-        check_sampler(self.sampler)
+        check_sampler(self.sampler, ("numpy", "opendp"))
         is_balanced = (
             isinstance(self.class_weight, str) and self.class_weight == "balanced"
         )

@@ -15,7 +15,7 @@ def private_attack(
     adversary: Adversary, network: MLP, raw: Rows, features: Tensor, steps: int
 ) -> BatchAttack:
     """Return the attack on a batch. `raw` is the table that gave `features`."""
-    _refuse_probed_steps(adversary)
+    _refuse_opaque_steps(adversary)
     if adversary.codes is not None:
         # One huge row would round away the effects that all rows share.
         sizes = torch.linalg.vector_norm(features, torch.inf, dim=1)
@@ -30,10 +30,9 @@ def private_attack(
     return attack
 
 
-def _refuse_probed_steps(adversary: Adversary) -> None:
+def _refuse_opaque_steps(adversary: Adversary) -> None:
     for step in adversary.preprocessing.traced.probed:
         raise ValueError(
-            f"{step} can only be followed by probing it near some of the rows, and those "
-            "would then shape every row's attack, which is not private. Apply it to the "
-            "data beforehand, or leave the columns it reads out of Threat(mutable=...)."
+            f"{step} is opaque, and probing it near some of the rows is not private. Apply "
+            "it to the data beforehand, or leave its columns out of Threat(mutable=...)."
         )

@@ -81,7 +81,7 @@ class BasePCA(BaseProjector):
         Returns
         -------
         ndarray of shape (n_samples, n_features)
-            The rows, less what the discarded components held.
+            The rows in their own units, less what the discarded components held.
         """
         check_is_fitted(self)
         rows = check_rows(X)
@@ -92,9 +92,7 @@ class BasePCA(BaseProjector):
             )
         result = np.empty((rows.shape[0], self.n_features_in_), float_dtype(rows))
         for span, block in row_blocks(rows, width=self.n_features_in_):
-            result[span] = (
-                block if self.reconstruct else block @ self.components_ + self.mean_
-            )
+            result[span] = block if self.reconstruct else self._restore(block)
         return result
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -121,6 +119,9 @@ class BasePCA(BaseProjector):
             block = (block - self.mean_).astype(block.dtype, copy=False)
         scores = block @ components.T
         return scores @ components + self.mean_ if self.reconstruct else scores
+
+    def _restore(self, scores: np.ndarray) -> np.ndarray:
+        return scores @ self.components_ + self.mean_
 
     @property
     def _n_features_out(self) -> int:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -168,7 +167,8 @@ class CTGANSynthesizer(BaseEstimator):
 @contextmanager
 def _ctgan_settings() -> Iterator[None]:
     """Give ctgan the global generators, gradients and float32, and then undo that."""
-    torch = import_module("torch")  # ctgan has loaded it
+    import torch  # Importing the transformers must not load it.
+
     with _generators_lock, torch.inference_mode(False), torch.enable_grad():
         dtype = torch.get_default_dtype()
         torch.set_default_dtype(torch.float32)

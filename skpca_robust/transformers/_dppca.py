@@ -1,13 +1,11 @@
 """Differentially private PCA."""
 
-import copy
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from scipy import linalg
-from sklearn.utils.validation import check_is_fitted
 
 from ..data._columns import Bounds, Columns, PlainSettings
 from ..data._matrices import (
@@ -213,24 +211,8 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
         warn_of(noise_warnings)
         return self
 
-    def inverse_transform(self, X: Any) -> np.ndarray:
-        """Map the output of :meth:`transform` back to the input space.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features_out)
-            Transformed rows. With ``reconstruct=True`` they are in the input
-            space already, and come back unchanged.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The rows in their own units, less what the discarded components held.
-        """
-        check_is_fitted(self)
-        in_units = copy.copy(self)
-        in_units.components_ = self.components_ * self.scale_
-        return BasePCA.inverse_transform(in_units, X)
+    def _restore(self, scores: np.ndarray) -> np.ndarray:
+        return scores @ (self.components_ * self.scale_) + self.mean_
 
     def _project(self, block: np.ndarray, components: np.ndarray) -> np.ndarray:
         if (self.scale_ == 1).all():
@@ -316,12 +298,12 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
         elif self.data_norm is not None:
             check_size(self.data_norm, "data_norm")
             check_radius(self.data_norm, "data_norm")
-        check_sampler(self.sampler)
+        check_sampler(self.sampler, ("numpy", "opendp", "diffprivlib"))
         is_share = is_ratio(self.n_components) and 0 < self.n_components < 1  # type: ignore[operator]
         if is_share and not (self.center or self.standardize):
             raise ValueError(
                 f"n_components={self.n_components} is a share of the variance about the "
-                "mean, which DPPCA must buy. Set center=True, or give a count."
+                "mean, so it needs a mean. Set center=True, or give a count."
             )
 
     def __setstate__(self, state: dict[str, Any]) -> None:

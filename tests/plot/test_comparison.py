@@ -35,8 +35,8 @@ def test_open_rows_make_a_bar(deep_model, digits):
         models, *rows, threat=Threat("l1", 1.0), certify=1, ax=ax
     )
     result = display.result.results["b"]
-    gap = 100 * (result.attacked_score - result.score)
-    assert_allclose(display.leads_["b"].get_xdata(), [-gap, gap])
+    width = 100 * (result.attacked_score - result.score)
+    assert_allclose(display.leads_["b"].get_xdata(), [-width, width])
     assert display.ax_ is ax
 
 
