@@ -13,9 +13,10 @@ from ..convert._parse import Step, parse, picks_rows, transform
 from ..data._matrices import Matrix, check_rows, dense, row_blocks, text_columns
 from ..data._rows import Rows
 from ..mechanisms._domain import Clipping
-from ..privacy._verdicts import NOT_PRIVATE, is_one_step, judge
+from ..privacy._verdicts import faults
 from ..transformers._dppca import DPPCA
 from ..transformers._pca import PCAProjector
+from ..transformers._schema import SchemaEncoder
 from ._blockwise import LazyRows
 from ._branch_input import BranchInput
 
@@ -85,7 +86,7 @@ class Release:
     def doubt(self, examined: Collection[Step]) -> str | None:
         """Say why finding nothing in those steps does not clear the model, if so."""
         others = (step for step in self.fitted_steps if step not in examined)
-        if any(v.verdict == NOT_PRIVATE for s in others for v, *_ in judge(s, ())):
+        if any(map(faults, others)):
             return "none found in the PCA, but other steps learn from the rows"
         return None
 
@@ -245,7 +246,7 @@ def _leaves(steps: Sequence[Step]) -> Iterator[Step]:
     """Yield the steps that learn from data, and look inside those with branches."""
     for step in steps:
         model = step.estimator
-        if is_one_step(step):
+        if type(model) is SchemaEncoder:
             continue
         if step.role == "branches" and step.is_stock:
             unused = [part for part, is_learned in step.held if is_learned]

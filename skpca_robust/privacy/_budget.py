@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
-from sklearn.model_selection import FixedThresholdClassifier
-
 from ..convert._parse import Step, parse
 from ..mechanisms._composition import (
     GREATEST_EPSILON,
@@ -14,7 +12,7 @@ from ..mechanisms._composition import (
 from ..mechanisms._events import Event, Gaussian, Laplace, Training
 from ..mechanisms._noise import analytic_sigma
 from ..mechanisms._step import LEAST_EPSILON, PrivateStep, check_budget
-from ._unfitted import as_names, check_private
+from ._listing import as_names, check_private, inner_steps, is_container, kind_of
 
 Estimator = TypeVar("Estimator")
 Share = tuple[float, float]
@@ -120,13 +118,9 @@ def planned_events(model: Any) -> tuple[Event, ...]:
 def _private_steps(step: Step) -> Iterator[PrivateStep]:
     if isinstance(step.estimator, PrivateStep):
         yield step.estimator
-    elif step.role in ("chain", "branches"):
-        for part in step.parts:
+    elif is_container(step) or kind_of(step) == "wrapper":
+        for part in inner_steps(step, fitted=False):
             yield from _private_steps(part)
-    elif type(step.estimator) is FixedThresholdClassifier:
-        yield from _private_steps(
-            parse(step.estimator.estimator, step.name, fitted=False)
-        )
     elif any(isinstance(part.estimator, PrivateStep) for part in step.walk()):
         raise ValueError(
             f"{step} holds a private step, and may fit it many times or not at all, so "

@@ -13,13 +13,13 @@ from ..data._saving import saved_by_name
 from ..data._text import printable
 from ..mechanisms._composition import composed_epsilon
 from ..mechanisms._step import check_budget, empty_guarantees, warn_of
-from ._unfitted import as_names
+from ._assumptions import assumptions
+from ._listing import as_names
 from ._verdicts import (
     IN_A_TRIAL,
     NOT_PRIVATE,
     StepVerdict,
-    assumptions,
-    judge_model,
+    judge,
     rounded_up,
     vouched_for,
 )
@@ -103,9 +103,9 @@ def privacy_report(
 ) -> PrivacyReport:
     """Say whether a fitted model may be released, step by step, and at what cost.
 
-    Each step is private, independent of the data, or not private. A step that this
-    function does not know is not private. It goes by what each step recorded in `fit`,
-    and cannot see other fits on the same people, or settings read off the data.
+    Each step is private, independent of the data, or not private. A class or a setting
+    that is not on the list of safe ones is not private. It goes by what each step recorded
+    in `fit`, and cannot see other fits on the same people, or settings read off the data.
 
     Parameters
     ----------
@@ -151,7 +151,7 @@ def privacy_report(
     kinds = {type(step.estimator).__name__ for step in tree.walk() if not step.name}
     named = {"" if name in kinds else name for name in as_names(public)}
     public = named | vouched_for(tree)
-    findings = dict.fromkeys(judge_model(tree, public))
+    findings = dict.fromkeys(judge(tree, public))
     steps = _each_once([verdict for verdict, *_ in findings])
     if missing := named - {step.name for step in steps}:
         raise ValueError(

@@ -31,16 +31,10 @@ from ..mechanisms._step import (
     warn_of,
 )
 from ..mechanisms._sums import NoisySums
+from ..privacy._assumptions import assumptions
 from ..privacy._budget import private_steps
-from ..privacy._unfitted import as_names, check_private
-from ..privacy._verdicts import (
-    NOT_PRIVATE,
-    SEEDED,
-    StepVerdict,
-    assumptions,
-    judge_model,
-    kept_faults,
-)
+from ..privacy._listing import as_names, check_private
+from ..privacy._verdicts import SEEDED, StepVerdict, faults, kept_faults
 from ._plan import plan_search
 from ._scores import best_candidate, check_scoring, scored_share
 
@@ -177,10 +171,12 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
             Sampler.of("opendp" if is_safe else "numpy", self.random_state),
             0,
         )
+        seeded: list[StepVerdict] = []
         # A trial's noise is expected to be large, and the final fit repeats the rest.
         with warnings.catch_warnings(action="ignore"):
             for model in tqdm(plan.trials, unit="trial", disable=not self.verbose):
-                _refuse(_faults(model.fit(table.copy(), y), public))
+                seeded += faults(parse(model.fit(table.copy(), y)), public)
+                _refuse(seeded)
         if plan.scoring:
             sums = NoisySums(plan.scoring, sampler)
             best = best_candidate(
@@ -188,12 +184,7 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
             )
         final = plan.finals[best].fit(X, y)
 
-        _refuse(_faults(final, public))
-        faults = dict.fromkeys(
-            (fault.name, fault.kind, fault.reason)
-            for model in plan.trials
-            for fault in _faults(model, public)
-        )
+        _refuse(faults(parse(final), public))
         assumed = (
             text for model in plan.trials for text in assumptions(parse(model), public)
         )
@@ -205,7 +196,7 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
             len(grid),
             sampler.is_seeded,
             stored(plan.events),
-            list(faults),
+            list(dict.fromkeys((s.name, s.kind, s.reason) for s in seeded)),
             list(dict.fromkeys(assumed)),
             public,
         )._asdict()
@@ -332,14 +323,9 @@ def _as_array(X: Any) -> np.ndarray:
     return np.asarray(X) if hasattr(X, "__array__") else np.array(X, dtype=object)
 
 
-def _faults(model: Any, public: Collection[str]) -> list[StepVerdict]:
-    verdicts = (verdict for verdict, *_ in judge_model(parse(model), public))
-    return [verdict for verdict in verdicts if verdict.verdict == NOT_PRIVATE]
-
-
-def _refuse(faults: list[StepVerdict]) -> None:
+def _refuse(found: list[StepVerdict]) -> None:
     """Raise the first, but for a seed: that is how a test is made to repeat."""
-    for fault in faults:
+    for fault in found:
         if not fault.reason.startswith(SEEDED):
             raise ValueError(
                 f"The search would not be private. Step {fault.name!r} ({fault.kind}): "

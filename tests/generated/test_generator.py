@@ -148,5 +148,7 @@ def test_a_report_that_calls_everything_private_is_found(monkeypatch):
 
 
 def test_a_join_that_pairs_halves_of_different_rows_is_found(monkeypatch):
-    monkeypatch.setattr("skpca_robust.privacy._joins.misaligns", lambda step: False)
+    monkeypatch.setattr(
+        "skpca_robust.convert._safe_joins.loses_index", lambda step: False
+    )
     assert finds("a row beside them", privacy=True, fixed={"joined frames": 19})

@@ -157,10 +157,10 @@ class OtherPipeline(Pipeline):
         (FrozenEstimator(StandardScaler().fit(X)), "exact statistics"),
         (SimpleImputer(), "a statistic"),
         (SimpleImputer(strategy="constant"), "which columns are empty"),
-        (SimpleImputer(strategy="constant", add_indicator=True), "gaps"),
-        (OneHotEncoder(), "learned its categories"),
-        (OrdinalEncoder(), "learned its categories"),
-        (OneHotEncoder(categories=LEVELS, min_frequency=2), "infrequent"),
+        (SimpleImputer(strategy="constant", add_indicator=True), "add_indicator"),
+        (OneHotEncoder(), "learns its categories"),
+        (OrdinalEncoder(), "learns its categories"),
+        (OneHotEncoder(categories=LEVELS, min_frequency=2), "min_frequency"),
         (FunctionTransformer(lambda rows: rows - rows.mean()), "may mix rows"),
         (pca(random_state=0), "seed"),
         (pca(random_state=np.random.RandomState(0)), "seed"),
@@ -170,7 +170,7 @@ class OtherPipeline(Pipeline):
         (OtherPipeline([("inner", Normalizer())]), "not known"),
         (make_union(Normalizer(), make_pipeline(MinMaxScaler())), "exact statistics"),
         (make_column_transformer((pca(), [0]), remainder=PCA()), "not known"),
-        (make_column_transformer((pca(), lambda rows: [0])), "chose its columns"),
+        (make_column_transformer((pca(), lambda rows: [0])), "chooses its columns"),
         (
             make_column_transformer(
                 (OneHotEncoder(categories=LEVELS, drop="first"), [0, 1, 2])
@@ -201,6 +201,7 @@ def test_one_step_that_reads_the_rows_voids_the_guarantee(step, reason):
             (StandardScaler(), []),
             ("drop", [1]),
             remainder="passthrough",
+            sparse_threshold=0,
         ),
     ],
 )

@@ -169,6 +169,8 @@ def test_the_report_counts_the_search_once_wherever_it_is_met(fitted):
         FunctionTransformer(lambda rows: rows - rows.mean(axis=0)),
         FrozenEstimator(StandardScaler().fit(X)),
         make_column_transformer((StandardScaler(), [0]), remainder="passthrough"),
+        make_column_transformer((OneHotEncoder(categories=[[0, 1]]), [0])),
+        make_column_transformer(("passthrough", lambda rows: [0])),
     ],
     ids=lambda step: type(step).__name__,
 )
@@ -181,12 +183,10 @@ def test_a_step_that_is_not_private_is_refused_before_a_row_is_read(step):
 
 
 def test_what_only_a_fit_shows_is_refused_too():
-    rows = np.c_[X[:, :2], np.arange(len(X)) % 6]
-    words = OneHotEncoder(categories=[range(6)], handle_unknown="ignore"), [2]
-    joined = make_column_transformer(words, remainder="passthrough")
-    found = search(estimator=sr.Pipeline([("join", joined), *pipeline().steps]))
-    with pytest.raises(ValueError, match=r"would not be private.*sparse_threshold=0"):
-        found.fit(rows, Y)
+    fill = SimpleImputer(strategy="constant", keep_empty_features=True)
+    found = search(estimator=sr.Pipeline([("fill", fill), *pipeline().steps]))
+    with pytest.raises(ValueError, match=r"would not be private.*cast to float64"):
+        found.fit(pd.DataFrame(X, columns=list("abc"), dtype="float32"), Y)
     assert not hasattr(found, "best_estimator_")
     with pytest.raises(ValueError, match="fitted beforehand"):
         search(estimator=pipeline().fit(X, Y)).fit(X, Y)
@@ -213,6 +213,8 @@ def test_no_word_covers_a_step_that_the_search_itself_would_fit():
     estimator = sr.Pipeline([("scale", StandardScaler()), *pipeline().steps])
     with pytest.raises(ValueError, match="FrozenEstimator"):
         search(estimator=estimator, public=["scale"]).fit(X, Y)
+    with pytest.raises(ValueError, match="FrozenEstimator"):
+        search(estimator=pipeline(random_state=0), public=["mlp"]).fit(X, Y)
     with pytest.raises(ValueError, match=r"public names \['scaler'\]"):
         sr.set_privacy_budget(estimator, 1, 1e-6, public="scaler")
 

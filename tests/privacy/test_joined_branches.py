@@ -51,7 +51,8 @@ def test_a_nested_join_drops_the_zeros_of_a_dense_branch(inner, n_zeros):
     models = [fitted(outer, rows) for rows in (X, other)]
     assert [model[0].sparse_output_ for model in models] == [False, True]
     assert not any(sr.privacy_report(model).is_private for model in models)
-    assert sr.privacy_report(fitted(outer.set_params(sparse_threshold=0), X)).is_private
+    dense = {name: 0 for name in outer.get_params() if "sparse_threshold" in name}
+    assert sr.privacy_report(fitted(outer.set_params(**dense), X)).is_private
 
 
 def test_a_public_step_is_assumed_to_be_dense():

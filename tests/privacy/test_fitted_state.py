@@ -119,7 +119,7 @@ def test_a_lone_step_is_declared_public_by_the_name_that_is_printed():
 
 def test_an_indicator_of_all_columns_learns_nothing():
     assert not reasons(MissingIndicator(features="all").fit(X))
-    assert "which columns have gaps" in reasons(MissingIndicator().fit(X))
+    assert "which columns have missing values" in reasons(MissingIndicator().fit(X))
 
 
 def test_a_cache_of_raw_rows_is_mentioned(tmp_path):
@@ -139,7 +139,7 @@ def test_a_null_among_wide_integers_leaves_no_trace_and_so_is_assumed_away():
     imputer = SimpleImputer(strategy="constant", keep_empty_features=True)
     assert "are int64" in reasons(imputer.fit(pl.DataFrame({"a": [1, 100, 9]})))
     report = privacy_report(imputer.fit(pl.DataFrame({"a": [None, 100, 9]})))
-    assert "no imputed column held integers" in report.assumes[0]
+    assert "was float64 or text" in report.assumes[0]
 
 
 @pytest.mark.parametrize(
@@ -196,6 +196,4 @@ def test_a_null_that_decides_the_dtype_of_an_encoders_categories(values, dtype):
         pl.DataFrame({"k": [*values, last]}, {"k": dtype}) for last in (values[0], None)
     )
     assert "categories' dtype" in reasons(encoder.fit(holed))
-    assert (
-        "nullable integers or Booleans" in privacy_report(encoder.fit(whole)).assumes[0]
-    )
+    assert "was float64 or text" in privacy_report(encoder.fit(whole)).assumes[0]
