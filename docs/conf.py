@@ -29,11 +29,7 @@ sphinx_gallery_conf = {
 }
 html_theme = "pydata_sphinx_theme"
 html_title = project
-# These pages have no subpages, so their section navigation would be empty.
-html_sidebars = {
-    page: []
-    for page in ("getting_started", "benchmarks", "reproduction", "contributing")
-}
+html_sidebars = {"**": ["manual-nav"]}
 html_static_path = ["_static"]
 html_css_files = ["wide.css"]
-html_theme_options = {"header_links_before_dropdown": 6}
+html_theme_options = {"navbar_center": []}

@@ -30,13 +30,13 @@ model = train(adversarial=False)
 # lot, and L∞ changes all of them a little.
 
 images = {"original": X_test}
-broken = model.predict(X_test) == y_test
+fooled = model.predict(X_test) == y_test
 for norm, eps in [("l1", 1.5), ("l2", 0.5), ("linf", 0.1)]:
     result = sr.RobustnessScorer(norm, eps).evaluate(model, X_test, y_test)
     images[f"{norm} {eps}"] = result.X_adv
-    broken &= ~result.robust
+    fooled &= ~result.robust
 
-shown = np.flatnonzero(broken)[:8]
+shown = np.flatnonzero(fooled)[:8]
 _, axes = plt.subplots(4, 8, figsize=(8, 4.8), layout="constrained")
 for row, (name, rows) in zip(axes, images.items(), strict=True):
     for ax, image, label in zip(

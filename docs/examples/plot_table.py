@@ -17,7 +17,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 import skpca_robust as sr
 
 # %%
-# A made-up table, with text, gaps, and columns in their own units.
+# A made-up table, with text, missing values, and columns in their own units.
 rng, n = np.random.default_rng(0), 1200
 X = pd.DataFrame(
     {
