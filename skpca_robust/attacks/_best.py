@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..graph._criterion import OtherClass
+from ..graph._criterion import Criterion
 from ..graph._local import LocalModel
 from ..threat._ball import Ball
 
@@ -12,17 +12,16 @@ _CLEARANCE = 1e-3
 
 
 class Best:
-    """Perturbations that reach another class, and the rows that need no more work."""
+    """Perturbations that meet the criterion, and the rows that need no more work."""
 
-    def __init__(self, model: LocalModel, ball: Ball, margins: OtherClass) -> None:
-        self.model, self.ball, self.margins = model, ball, margins
+    def __init__(self, model: LocalModel, ball: Ball, criterion: Criterion) -> None:
+        self.model, self.ball, self.criterion = model, ball, criterion
         self.clean = model.head.forward(model.origin)
-        spread = self.clean[-1].amax(dim=1) - self.clean[-1].amin(dim=1)
-        self.clearance = _CLEARANCE * spread
-        self.margin = torch.full_like(spread, -torch.inf)
+        self.closest = criterion(self.clean[-1])
+        self.clearance = _CLEARANCE * criterion.scale(self.clean[-1])
+        self.margin = torch.full_like(self.closest, -torch.inf)
         self.u = torch.zeros_like(ball.low)
-        self.closest = margins(self.clean[-1])
-        self.deficit = -self.closest.clamp_max(-torch.finfo(spread.dtype).tiny)
+        self.deficit = -self.closest.clamp_max(-torch.finfo(self.closest.dtype).tiny)
 
     @property
     def progress(self) -> Tensor:
@@ -30,7 +29,7 @@ class Best:
         return 1 + self.closest / self.deficit
 
     @property
-    def is_open(self) -> Tensor:
+    def is_unknown(self) -> Tensor:
         """Which rows still need attacking."""
         return self.margin <= self.clearance
 
@@ -41,7 +40,7 @@ class Best:
 
     def offer(self, rows: Tensor, u: Tensor, logits: Tensor) -> None:
         """Keep each `u` that leads by more than earlier ones. `rows` may repeat."""
-        margin = self.margins[rows](logits)
+        margin = self.criterion[rows](logits)
         self.closest.scatter_reduce_(0, rows, margin, "amax")
         wins = (margin >= 0).nonzero()[:, 0]
         if not len(wins):
@@ -49,14 +48,14 @@ class Best:
         rows, u, margin = (values.index_select(0, wins) for values in (rows, u, margin))
         if self.ball.step is not None:
             u = self.ball[rows].round(u)
-            margin = self.margins[rows](self.model[rows].logits(u))
+            margin = self.criterion[rows](self.model[rows].logits(u))
             margin.masked_fill_(margin < 0, -torch.inf)
         # One winner for each row: on a GPU, repeated indices are written in any order.
         is_better = margin > self.margin.index_select(0, rows)
         self.margin.scatter_reduce_(0, rows, margin, "amax")
         is_better &= margin == self.margin.index_select(0, rows)
         places = torch.arange(len(rows), device=rows.device).where(is_better, len(rows))
-        first = torch.full_like(self.margins.labels, len(rows))
+        first = rows.new_full(self.margin.shape, len(rows))
         first.scatter_reduce_(0, rows, places, "amin")
         won = (first < len(rows)).nonzero()[:, 0]
         self.u.index_copy_(0, won, u.index_select(0, first.index_select(0, won)))

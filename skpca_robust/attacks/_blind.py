@@ -30,7 +30,7 @@ _NEAR = np.inf, np.inf, 1.6, 1.3, 1.2, 1.1, 1.1, 1.05
 
 
 def attack_blindly(
-    effort: Any, seed: int, model: LocalPredictor, ball: Ball, margins: OtherClass
+    effort: Any, seed: int, model: LocalPredictor, ball: Ball, criterion: OtherClass
 ) -> Tensor:
     """Return a move that changes the class, for each row where one is found."""
     if (moves := _all_moves(model, ball)) is not None:
@@ -46,7 +46,7 @@ def attack_blindly(
                 lambda rows, moves: model[rows].scores(moves),
                 lambda rows, moves: model[rows].flips(moves, ball.radius[rows]),
                 ball,
-                margins,
+                criterion,
                 _CLIMB,
             )
     nearest = torch.full_like(u[:, 0], torch.inf)
@@ -59,9 +59,9 @@ def attack_blindly(
 
 
 def attack_within_rule(
-    seed: int, model: LocalPredictor, ball: Ball, margins: OtherClass, refused: Tensor
+    seed: int, model: LocalPredictor, ball: Ball, criterion: OtherClass, refused: Tensor
 ) -> Tensor:
-    """Do so for rows whose break was `refused`: try parts of it first, then search."""
+    """Do so for rows whose winning move was `refused`: try parts of it, then search."""
     width = refused.shape[1]
     columns = torch.eye(min(width, _N_PARTS), width).to(refused)
     lengths = torch.linspace(1, 0, _N_PARTS + 1).to(refused)[1:-1, None]
@@ -80,7 +80,7 @@ def attack_within_rule(
             * has_won[:, None]
         )
     if len(rows := (~u.any(dim=1)).nonzero()[:, 0]):
-        u[rows] = attack_blindly(None, seed, model[rows], ball[rows], margins[rows])
+        u[rows] = attack_blindly(None, seed, model[rows], ball[rows], criterion[rows])
     return u
 
 
@@ -90,7 +90,7 @@ def is_enumerable(model: LocalPredictor, ball: Ball) -> bool:
 
 
 def certify_by_enumeration(
-    model: LocalPredictor, ball: Ball, margins: OtherClass, effort: int
+    model: LocalPredictor, ball: Ball, criterion: OtherClass, effort: int
 ) -> Verdicts:
     """Try every move, on the model itself."""
     if (moves := _all_moves(model, ball)) is None:
@@ -111,8 +111,8 @@ def _search(
     nearest = torch.full_like(u[:, 0], torch.inf)
     n_starts = count // 4 // N_WALKERS * N_WALKERS
     shares = u.new_tensor(np.resize(outer, (n_starts, width)))
-    unbroken, size = (~u.any(dim=1)).nonzero()[:, 0], _batch_size(model) // n_starts
-    for rows in unbroken.split(max(size, 1)) if len(unbroken) else ():
+    remaining, size = (~u.any(dim=1)).nonzero()[:, 0], _batch_size(model) // n_starts
+    for rows in remaining.split(max(size, 1)) if len(remaining) else ():
         copies = ball[rows.repeat_interleave(n_starts)]
         starts = _placed(copies, shares.repeat(len(rows), 1)).view(-1, n_starts, width)
         # Beyond the threat, the model may refuse a row.
@@ -174,7 +174,7 @@ def _if_inside(ball: Ball, steps: Tensor) -> Tensor:
 def _first_flips(
     model: LocalPredictor, ball: Ball, points: Tensor, place: Callable[..., Tensor]
 ) -> Tensor:
-    """Try the points in turn, in ever larger batches, on the rows that are unbroken."""
+    """Try the points in turn, in ever larger batches, on the rows that have no flip yet."""
     found, done = torch.zeros_like(ball.low), 0
     size = _batch_size(model)
     while done < len(points) and len(rows := (~found.any(dim=1)).nonzero()[:, 0]):

@@ -17,23 +17,23 @@ _ROWS_AT_ONCE = 32
 
 
 def attack_trees(
-    effort: Any, seed: int, model: LocalPredictor, ball: Ball, margins: OtherClass
+    effort: Any, seed: int, model: LocalPredictor, ball: Ball, criterion: OtherClass
 ) -> Tensor:
     """Return a move that changes the class, for each row where one is found."""
     pipeline, u = model.pipeline, torch.zeros_like(ball.low)
-    is_open = torch.ones(len(u), dtype=torch.bool, device=u.device)
+    is_unknown = torch.ones(len(u), dtype=torch.bool, device=u.device)
     if is_solvable(model, ball):
         cells = pipeline.cells(model.batch, ball)
         for rows in torch.arange(len(u), device=u.device).split(_ROWS_AT_ONCE):
-            wanted = replace(margins[rows].cpu(), doubt=pipeline.rule.doubt)
+            wanted = replace(criterion[rows].cpu(), doubt=pipeline.rule.doubt)
             proved, moves = certify_trees(
                 cells[rows.cpu()], ball[rows], wanted, DEFAULT_EFFORT
             )
-            u[rows], is_open[rows] = moves.to(u), ~proved.to(u.device)
+            u[rows], is_unknown[rows] = moves.to(u), ~proved.to(u.device)
         if len(rows := u.any(dim=1).nonzero()[:, 0]):
-            is_open[rows] = ~model[rows].flips(u[rows], ball.radius[rows])
-    if len(rows := is_open.nonzero()[:, 0]):
-        u[rows] = attack_blindly(effort, seed, model[rows], ball[rows], margins[rows])
+            is_unknown[rows] = ~model[rows].flips(u[rows], ball.radius[rows])
+    if len(rows := is_unknown.nonzero()[:, 0]):
+        u[rows] = attack_blindly(effort, seed, model[rows], ball[rows], criterion[rows])
     return u
 
 

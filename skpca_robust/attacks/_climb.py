@@ -5,14 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..graph._criterion import OtherClass
+from ..graph._criterion import Criterion
 from ..threat._ball import Ball
 
-# From some rows and a move for each, to the scores there; and to whether the class changed.
+# From some rows and a move for each, to the scores there; and to whether it wins.
 Scores = Callable[[Tensor, Tensor], Tensor]
 Judge = Callable[[Tensor, Tensor], Tensor]
 
-_N_RIVALS = 3
+_N_TARGETS = 3
 # A round is idle if it makes up under this share of what is left.
 _STALL = 0.005
 # Past this many columns, only the ends of each are tried.
@@ -28,7 +28,7 @@ def climb(
     scores: Scores,
     wins: Judge,
     ball: Ball,
-    margins: OtherClass,
+    criterion: Criterion,
     effort: tuple[int, int],
 ) -> Tensor:
     """Return a move that `wins` for each row where one is found, and zeros elsewhere.
@@ -39,7 +39,7 @@ def climb(
     width = found.shape[1]
     size = max(1, _BLOCK_VALUES // (5 * width * min(width, _FEW_COLUMNS)))
     for rows in torch.arange(len(found), device=found.device).split(size):
-        _climb(scores, wins, ball, margins, effort, rows, found)
+        _climb(scores, wins, ball, criterion, effort, rows, found)
     return found
 
 
@@ -47,18 +47,18 @@ def _climb(
     scores: Scores,
     wins: Judge,
     ball: Ball,
-    margins: OtherClass,
+    criterion: Criterion,
     effort: tuple[int, int],
     rows: Tensor,
     found: Tensor,
 ) -> None:
-    """Ascend from each of `rows` toward each of its most promising classes."""
+    """Ascend from each of `rows` toward each of its most promising targets."""
 
     def leads(rows: Tensor, points: Tensor) -> Tensor:
-        """Return each class's margin at points of shape (n_rows, ..., n_columns)."""
+        """Return each target's margin at points of shape (n_rows, ..., n_columns)."""
         flat = points.flatten(0, -2)
         copies = rows.repeat_interleave(len(flat) // len(rows))
-        each = margins[copies].each(scores(copies, flat).to(flat))
+        each = criterion[copies].each(scores(copies, flat).to(flat))
         return each.view(*points.shape[:-1], -1)
 
     u, (n_rounds, patience) = torch.zeros_like(found[rows]), effort
@@ -81,9 +81,9 @@ def _climb(
             found[row] = move
         idle = (idle + 1) * ~(best - lead > _STALL * lead.abs())
         u, lead = point.where((best >= lead)[:, None], u), lead.maximum(best)
-        is_open = ~found[rows].any(dim=1) & (idle < patience)
+        is_unknown = ~found[rows].any(dim=1) & (idle < patience)
         rows, u, lead, targets, idle = (
-            part[is_open] for part in (rows, u, lead, targets, idle)
+            part[is_unknown] for part in (rows, u, lead, targets, idle)
         )
         if turn == n_rounds or not len(rows):
             return
@@ -127,12 +127,12 @@ def _probe(leads: Scores, rows: Tensor, u: Tensor, options: Tensor) -> Tensor:
 def _promising(
     ball: Ball, now: Tensor, options: Tensor, probed: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Pair each row with the classes that would lead most, were the margins linear."""
+    """Pair each row with the targets that would rise highest, were the margins linear."""
     hopes = now.clone()
     for target in range(now.shape[1]):
         slopes = _slopes(options, probed[..., target])
         hopes[:, target] += (slopes * ball.linear_maximiser(slopes)).sum(dim=1)
-    hope, targets = hopes.topk(min(_N_RIVALS, now.shape[1] - 1), dim=1)
+    hope, targets = hopes.topk(min(_N_TARGETS, now.shape[1]), dim=1)
     pairs, places = (hope > -torch.inf).nonzero().T
     return pairs, targets[pairs, places]
 

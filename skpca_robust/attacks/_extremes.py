@@ -1,4 +1,4 @@
-"""Frank-Wolfe steps among the ball's extreme points, for each target class."""
+"""Frank-Wolfe steps among the ball's extreme points, for each target."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,10 +11,10 @@ from ._best import Best
 
 
 class Pacing(NamedTuple):
-    """When to give up on a target class, by the share of its deficit that is made up.
+    """When to give up on a target, by the share of its deficit that is made up.
 
     These are fixed thresholds, never rankings of rows, so that more steps or
-    restarts can only add to the rows that are broken.
+    restarts can only add to the adversarial examples.
     """
 
     by_step: Mapping[int, float]
@@ -43,7 +43,7 @@ _OVERSHOOT = {1: 3.0, 2: 2.0, 3: 1.5}
 def search_extremes(
     best: Best, steps: int, restarts: int, n_targets: int, pacing: Pacing, seed: int
 ) -> None:
-    """Raise each target's logit above the label's, and drop those that lag."""
+    """Raise each target's margin to 0, and drop those that lag."""
     origin = best.model.origin
     search = _Search(best, n_targets, pacing.by_step)
     # Screening first lets the few long ascents share batches.
@@ -67,15 +67,16 @@ class _Search:
 
     def __init__(self, best: Best, n_targets: int, pace: Mapping[int, float]) -> None:
         self.best, self.pace = best, pace
-        margins = best.margins.each(best.clean[-1])
-        self.targets = margins.topk(min(n_targets, margins.shape[1] - 1)).indices
-        self.progress = torch.zeros_like(self.targets, dtype=margins.dtype)
+        outputs = best.clean[-1]
+        n_targets = min(n_targets, best.criterion.n_targets(outputs.shape[1]))
+        self.targets = best.criterion.each(outputs).topk(n_targets).indices
+        self.progress = torch.zeros_like(self.targets, dtype=outputs.dtype)
 
     def ascend_all(self, bar: float, *style: Any) -> None:
-        """Ascend from each row toward each target class whose progress reaches `bar`."""
-        is_due = (self.progress >= bar) & self.best.is_open[:, None]
+        """Ascend from each row toward each target whose progress reaches `bar`."""
+        is_due = (self.progress >= bar) & self.best.is_unknown[:, None]
         for pairs in is_due.T.nonzero().split(len(is_due)):
-            ranks, rows = pairs[self.best.is_open[pairs[:, 1]]].T
+            ranks, rows = pairs[self.best.is_unknown[pairs[:, 1]]].T
             if len(rows):
                 self._ascend(rows, ranks, *style)
 
@@ -91,10 +92,10 @@ class _Search:
         model, ball = self.best.model[rows], self.best.ball[rows]
         head, u = model.head, None
         values = [part.index_select(0, rows) for part in self.best.clean]
-        contrast = self.best.margins[rows].gradient(
+        contrast, offset = self.best.criterion[rows].function(
             values[-1], self.targets[rows, ranks]
         )
-        deficit = -(values[-1] * contrast).sum(dim=1).clamp_max(-1e-30)
+        deficit = -((values[-1] * contrast).sum(dim=1) + offset).clamp_max(-1e-30)
         progress = torch.zeros_like(deficit)
         pairs = rows * self.targets.shape[1] + ranks
         if push is not None:
@@ -112,20 +113,19 @@ class _Search:
             values = head.forward(model.features(u))
 
             self.best.offer(rows, u, values[-1])
-            progress = progress.maximum(
-                1 + (values[-1] * contrast).sum(dim=1) / deficit
-            )
+            margin = (values[-1] * contrast).sum(dim=1) + offset
+            progress = progress.maximum(1 + margin / deficit)
             self.progress.view(-1).scatter_reduce_(0, pairs, progress, "amax")
             pace = self.pace.get(step + 1 - (push is not None), 0)
-            is_open = self.best.is_open.index_select(0, rows)
-            keep = (is_open & (progress >= pace)).nonzero()[:, 0]
+            is_unknown = self.best.is_unknown.index_select(0, rows)
+            keep = (is_unknown & (progress >= pace)).nonzero()[:, 0]
             if not len(keep) or step + 1 == steps:
                 break
             if len(keep) < len(rows):
                 model, ball = model[keep], ball[keep]
-                rows, pairs, contrast, deficit, progress, u, *values = (
-                    part.index_select(0, keep)
-                    for part in (rows, pairs, contrast, deficit, progress, u, *values)
+                state = rows, pairs, contrast, offset, deficit, progress, u, *values
+                rows, pairs, contrast, offset, deficit, progress, u, *values = (
+                    part.index_select(0, keep) for part in state
                 )
 
 

@@ -44,7 +44,8 @@ def check_foolbox_attack(attack: Any, norm: str) -> None:
     if attack.distance.p != BALLS[norm].order:
         raise ValueError(
             f"{type(attack).__name__} searches in L{attack.distance.p}, but norm is "
-            f"{norm!r}, so the score would flatter. Use an attack of the same norm."
+            f"{norm!r}, so the score would be overestimated. Use an attack of the "
+            "same norm."
         )
 
 
@@ -68,7 +69,7 @@ def foolbox_attack(
     seed: int,
     model: LocalModel,
     ball: Ball,
-    margins: OtherClass,
+    criterion: OtherClass,
 ) -> Tensor:
     """Return the perturbations that Foolbox ends on.
 
@@ -77,7 +78,7 @@ def foolbox_attack(
     range is finite, as many of its attacks need.
     """
     foolbox = import_foolbox()
-    restarts, radius, labels = 1, float(ball.radius[0]), margins.labels
+    restarts, radius, labels = 1, float(ball.radius[0]), criterion.labels
     if attack is None:
         name = {1: "L1PGD", 2: "L2PGD", torch.inf: "LinfPGD"}[ball.order]
         attack = getattr(foolbox.attacks, name)(rel_stepsize=2.5 / _STEPS, steps=_STEPS)

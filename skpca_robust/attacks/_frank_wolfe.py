@@ -50,12 +50,12 @@ class LineSearch:
         """Return the worst perturbation that was met."""
         objective, u = cross_entropy(model, labels), torch.zeros_like(ball.low)
         lengths, features = u.new_tensor(_LENGTHS)[:, None, None], model.origin
-        margins = OtherClass(labels.repeat(len(lengths)))
+        criterion = OtherClass(labels.repeat(len(lengths)))
         rows = torch.arange(len(u), device=u.device)
         for _ in range(self.steps):
             corner = ball.linear_maximiser(loss_gradient(model, features, objective))
             line = features.lerp(model.features(corner), lengths)
-            harm = margins(model.head.forward(line.flatten(0, 1))[-1])
+            harm = criterion(model.head.forward(line.flatten(0, 1))[-1])
             best = harm.view(len(lengths), -1).argmax(dim=0)
             u, features = u.lerp(corner, lengths[best, 0]), line[best, rows]
         return u

@@ -48,15 +48,15 @@ def function_attack(
     seed: int,
     model: LocalModel,
     ball: Ball,
-    margins: OtherClass,
+    criterion: OtherClass,
 ) -> Tensor:
     """Return the moves that `function` makes, with an overshoot by rounding clipped."""
     assert model.table is not None
     X = to_tensor(model.table.numbers(), ball.low.device)
     if X.isnan().any():
         raise ValueError(
-            "An attack function gets the rows as tensors, and these have gaps. Impute "
-            "them beforehand, or use attack='auto'."
+            "An attack function gets the rows as tensors, and these have missing "
+            "values. Impute them beforehand, or use attack='auto'."
         )
     norm = next(name for name, order in ORDERS.items() if order == ball.order)
     values = threat.numbers(model.table)
@@ -66,7 +66,7 @@ def function_attack(
     with seeded_globally(seed, X.device), torch.enable_grad():
         eps = float(ball.radius[0])
         moved = function(
-            module, X.clone(), margins.labels.clone(), norm=norm, eps=eps, **options
+            module, X.clone(), criterion.labels.clone(), norm=norm, eps=eps, **options
         )
     if getattr(moved, "shape", None) != X.shape:
         got = tuple(moved.shape) if hasattr(moved, "shape") else type(moved).__name__
@@ -77,16 +77,16 @@ def function_attack(
     return _checked(X.double(), moved, threat, ball)
 
 
-def _limits(threat: Region, X: Tensor, is_gap: np.ndarray) -> dict[str, Tensor]:
+def _limits(threat: Region, X: Tensor, is_missing: np.ndarray) -> dict[str, Tensor]:
     """Return a value for each column, or for each entry if the rows differ."""
     limits = np.zeros((3, *threat.scale.shape[:-1], X.shape[1]))
     limits[0], limits[1] = -np.inf, np.inf
     limits[..., threat.movable] = threat.low, threat.high, threat.scale
     low, high, scale = to_tensor(limits, X.device)
-    if threat.direction.any() or is_gap.any():
+    if threat.direction.any() or is_missing.any():
         is_barred = np.zeros((2, *X.shape), bool)
         for side, way in enumerate((1, -1)):
-            is_barred[side][:, threat.movable] = is_gap | (threat.direction == way)
+            is_barred[side][:, threat.movable] = is_missing | (threat.direction == way)
         no_fall, no_rise = to_tensor(is_barred, X.device, torch.bool)
         low, high = X.where(no_fall, low), X.where(no_rise, high)
     return {"low": low, "high": high, "scale": scale}

@@ -15,29 +15,29 @@ _BLUR = 0.1
 
 
 def search_outward(best: Best, steps: int) -> None:
-    """Walk from each row whose tangent meets another class within the ball.
+    """Walk from each row whose tangent reaches a margin of 0 within the ball.
 
     Each step goes a little past where the tangent says that the margin is 0.
     """
-    rows = best.is_open.nonzero()[:, 0]
+    rows = best.is_unknown.nonzero()[:, 0]
     u = torch.zeros_like(best.u[rows])
     for _ in range(steps):
         if not len(rows):
             return
-        model, margins = best.model[rows], best.margins[rows]
+        model, criterion = best.model[rows], best.criterion[rows]
         values = model.head.forward(model.features(u))
         best.offer(rows, u, values[-1])
-        gradient = model.to_input(model.head.gradient(values, margins.gradient), u)
+        gradient = model.to_input(model.head.gradient(values, criterion.gradient), u)
         move = best.ball[rows].linear_maximiser(gradient) - u
-        wanted = 2 * best.clearance[rows] - margins(values[-1])
+        wanted = 2 * best.clearance[rows] - criterion(values[-1])
         share = wanted / (gradient * move).sum(dim=1)
-        keep = best.is_open[rows] & (share > 0) & (share < 0.9)
+        keep = best.is_unknown[rows] & (share > 0) & (share < 0.9)
         rows, u = rows[keep], u.addcmul(move, 1.05 * share[:, None])[keep]
 
 
 def search_from_samples(best: Best, steps: int, rounds: int, seed: int) -> None:
     """Sample each ball at all scales, and ascend from ever fewer of the samples."""
-    rows, width = best.is_open.nonzero()[:, 0], best.u.shape[1]
+    rows, width = best.is_unknown.nonzero()[:, 0], best.u.shape[1]
     if not rounds or not len(rows):
         return
     # The same draws serve all rows, so no row depends on the others.
@@ -72,7 +72,7 @@ def _sample(
     u = ball.round(ball.linear_maximiser(directions.repeat(len(rows), 1)) * shares)
     logits = best.model[copies].logits(u)
     best.offer(copies, u, logits)
-    margin = best.margins[copies](logits)
+    margin = best.criterion[copies](logits)
     winners = _leaders(margin, _N_SAMPLES // _SURVIVORS[0], 1)
     return copies[winners], u[winners], shares[winners].amax(dim=1, keepdim=True)
 
@@ -97,9 +97,9 @@ def _ascend(best: Best, rows: Tensor, u: Tensor, size: Tensor, *, steps: int) ->
     for step in range(steps + 1):
         values = model.head.forward(model.features(u))
         best.offer(rows, u, values[-1])
-        record = record.maximum(best.margins[rows](values[-1]))
+        record = record.maximum(best.criterion[rows](values[-1]))
         keep = _leaders(record, group, group := _SURVIVORS.get(step, group))
-        keep = keep[best.is_open[rows[keep]]]
+        keep = keep[best.is_unknown[rows[keep]]]
         if step == steps or not len(keep):
             return
         if len(keep) < len(rows):
@@ -110,7 +110,7 @@ def _ascend(best: Best, rows: Tensor, u: Tensor, size: Tensor, *, steps: int) ->
             )
         decay = _DECAY ** (step % _CYCLE)
         gradient = model.head.gradient(
-            values, best.margins[rows].gradient, _BLUR * decay**2
+            values, best.criterion[rows].gradient, _BLUR * decay**2
         )
         momentum = model.to_input(gradient, u).add(momentum, alpha=0.5)
         corner, share = ball.linear_maximiser(momentum), size * decay

@@ -41,9 +41,9 @@ def walk_inward(
     u, length = _nearest_flip(model, ball, rows, tries, tries.new_tensor(max(_REACH)))
     n_steps = n_points // (N_WALKERS * _N_CHILDREN)
     for step in range(n_steps):
-        is_open = length.view(n_rows, -1).amin(dim=1) > _INSIDE
+        is_unknown = length.view(n_rows, -1).amin(dim=1) > _INSIDE
         is_near = length <= _PACE[len(_PACE) * step // n_steps] * _INSIDE
-        if not len(live := everyone[is_open[rows] & is_near]):
+        if not len(live := everyone[is_unknown[rows] & is_near]):
             break
         gain, push, share = (
             u.new_tensor(part)[slots[live]] for part in _changes(rng, width)

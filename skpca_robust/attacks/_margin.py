@@ -1,4 +1,4 @@
-"""The default attack, which maximises the margin of another class over the label."""
+"""The default attack, which raises the margins of a criterion."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..data._params import check_count
 from ..data._saving import saved_by_name
-from ..graph._criterion import OtherClass
+from ..graph._criterion import Criterion
 from ..graph._heads import ModuleHead
 from ..graph._local import LocalModel
 from ..threat._ball import Ball
@@ -39,11 +39,11 @@ class MarginAttack:
     close are tried again. It also walks outward in short steps, for a class that lies
     on the way. With up to 40 movable columns, it samples the whole ball and ascends
     from the best samples. With more, rows where the gradient predicts the margin poorly
-    get ascents from many starts, with long jumps, for as long as those still break many.
+    get ascents from many starts, with long jumps, for as long as those still win often.
     Where the gradient is no guide, or columns go in whole steps, each of up to 1,024
     columns is tried by itself.
 
-    With the same seed, more effort only adds to the broken rows, but for those ascents
+    With the same seed, more effort only adds adversarial examples, but for those ascents
     that go on by themselves. Linear models are solved exactly where that can be done,
     whatever is set here.
 
@@ -92,13 +92,15 @@ class MarginAttack:
 
 
 def attack_linear(
-    effort: MarginAttack, seed: int, model: LocalModel, ball: Ball, margins: OtherClass
+    effort: MarginAttack, seed: int, model: LocalModel, ball: Ball, criterion: Criterion
 ) -> Tensor:
-    """Return a perturbation that changes the class, for each row where one is found."""
+    """Return a perturbation that meets the criterion, for each row where one is found."""
     if model.bends.keeps_maximiser(ball):
-        return maximise_margins(model, ball, margins)
-    effort = replace(effort, max_rivals=model.origin.shape[1])
-    return _search_relu(effort, seed, Best(model, ball, margins), certify_affine)
+        return maximise_margins(model, ball, criterion)
+    effort = replace(
+        effort, max_rivals=max(criterion.n_targets(model.origin.shape[1]), 1)
+    )
+    return _search_relu(effort, seed, Best(model, ball, criterion), certify_affine)
 
 
 def attack_network(
@@ -106,10 +108,10 @@ def attack_network(
     seed: int,
     model: LocalModel,
     ball: Ball,
-    margins: OtherClass,
+    criterion: Criterion,
 ) -> Tensor:
     """Do so for a dense ReLU network."""
-    best = Best(model.to(model.bends.dtype), ball.to(model.bends.dtype), margins)
+    best = Best(model.to(model.bends.dtype), ball.to(model.bends.dtype), criterion)
     return _search_relu(effort, seed, best, certify_network)
 
 
@@ -118,10 +120,10 @@ def attack_other(
     seed: int,
     model: LocalModel,
     ball: Ball,
-    margins: OtherClass,
+    criterion: Criterion,
 ) -> Tensor:
     """Do so for anything that has gradients."""
-    best = Best(model.to(model.bends.dtype), ball.to(model.bends.dtype), margins)
+    best = Best(model.to(model.bends.dtype), ball.to(model.bends.dtype), criterion)
     return _search(effort, seed, best, PATIENT)
 
 
@@ -132,7 +134,7 @@ def _search_relu(
     certify: Certifier,
 ) -> Tensor:
     if _is_small(best):
-        proved = certify(*best.model.relaxed(best.ball), best.margins.cpu(), 0).proved
+        proved = certify(*best.model.relaxed(best.ball), best.criterion.cpu(), 0).proved
         best.close(proved.nonzero()[:, 0].to(best.u.device))
     is_wide = best.u.shape[1] >= MANY_COLUMNS
     pacing = BRISK if is_wide else PATIENT._replace(ascents_per_restart=1)
@@ -140,18 +142,18 @@ def _search_relu(
 
 
 def _search(effort: MarginAttack, seed: int, best: Best, pacing: Pacing) -> Tensor:
-    steps, restarts, n_rivals = effort.steps, effort.restarts, effort.max_rivals
+    steps, restarts, n_targets = effort.steps, effort.restarts, effort.max_rivals
     # Sampling finds more than restarts do, where it can be used.
     if _is_small(best):
-        search_extremes(best, steps, 0, n_rivals, pacing, seed)
+        search_extremes(best, steps, 0, n_targets, pacing, seed)
         search_outward(best, steps)
         search_from_samples(best, steps, restarts, seed)
-        is_blind = torch.zeros_like(best.is_open)
+        is_blind = torch.zeros_like(best.is_unknown)
         if isinstance(best.model.head, ModuleHead):
             is_blind = check_tangents(best).is_blind
     else:
         is_blind = (tangents := check_tangents(best)).is_blind
-        search_extremes(best, steps, restarts, n_rivals, pacing, seed)
+        search_extremes(best, steps, restarts, n_targets, pacing, seed)
         search_outward(best, steps)
         roam(best, tangents, steps, 1 + 3 * restarts, seed)
     # Only a module's gradient can be false. Else `roam` has looked past a flat one.
@@ -164,17 +166,19 @@ def _search(effort: MarginAttack, seed: int, best: Best, pacing: Pacing) -> Tens
 
 
 def _climb(best: Best, is_wanted: Tensor, effort: tuple[int, int]) -> None:
-    if not len(rows := (is_wanted & (best.margin < 0) & best.is_open).nonzero()[:, 0]):
+    if not len(
+        rows := (is_wanted & (best.margin < 0) & best.is_unknown).nonzero()[:, 0]
+    ):
         return
-    model, margins = best.model[rows], best.margins[rows]
+    model, criterion = best.model[rows], best.criterion[rows]
 
     def logits(part: Tensor, u: Tensor) -> Tensor:
         return model[part].logits(u)
 
     def wins(part: Tensor, u: Tensor) -> Tensor:
-        return margins[part](logits(part, u)) > best.clearance[rows[part]]
+        return criterion[part](logits(part, u)) > best.clearance[rows[part]]
 
-    u = climb(logits, wins, best.ball[rows], margins, effort)
+    u = climb(logits, wins, best.ball[rows], criterion, effort)
     best.offer(rows, u, model.logits(u))
 
 

@@ -1,8 +1,8 @@
 """The last resort: long jumps from many starts, where the gradient is a poor guide.
 
 On a plateau, progress says nothing of how near the cliff is, and careful steps settle
-on the nearest bump. So these ascents are not paced by early progress, keep no target
-class, and jump across the ball before they settle.
+on the nearest bump. So these ascents are not paced by early progress, keep no target,
+and jump across the ball before they settle.
 """
 
 from itertools import count
@@ -50,7 +50,7 @@ _MANY_ROWS, _MANY_SHARE, _LAST_ROUNDS = 3, 0.01, 3
 
 
 def roam(best: Best, tangents: Tangents, steps: int, rounds: int, seed: int) -> None:
-    """Ascend from the rows in doubt: in so many `rounds`, and on while many still fall."""
+    """Ascend from rows that misfit: in so many `rounds`, and on while many fall."""
     generator, n_closed = torch.Generator().manual_seed(seed), list[int]()
     many = max(_MANY_ROWS, _MANY_SHARE * len(best.u))
     for turn in count():
@@ -58,14 +58,14 @@ def roam(best: Best, tangents: Tangents, steps: int, rounds: int, seed: int) -> 
             break
         is_sure = tangents.misfit < _BARS[min(turn, len(_BARS) - 1)]
         if not turn:
-            # A small misfit is enough to matter, at a row that is nearly broken.
+            # A small misfit is enough to matter, at a row that has nearly fallen.
             is_sure &= best.progress + 2 * tangents.error < 1
-        rows = (best.is_open & ~is_sure).nonzero()[:, 0]
+        rows = (best.is_unknown & ~is_sure).nonzero()[:, 0]
         if not len(rows):
             break
         style = _STYLES[turn % len(_STYLES)]
         _ascend(best, rows, _start(best, rows, style, generator), style, steps)
-        n_closed.append(int((~best.is_open[rows]).sum()))
+        n_closed.append(int((~best.is_unknown[rows]).sum()))
 
 
 def _start(
@@ -85,19 +85,19 @@ def _start(
         push = model.head.gradient(values, noise, blur=0.3)
     else:
         # A plateau may slope away from its cliff.
-        push = -model.head.gradient(values, best.margins[rows].gradient)
+        push = -model.head.gradient(values, best.criterion[rows].gradient)
     return best.ball[rows].linear_maximiser(model.to_input(push))
 
 
 def _ascend(best: Best, rows: Tensor, u: Tensor, style: _Style, steps: int) -> None:
-    model, ball, margins = best.model[rows], best.ball[rows], best.margins[rows]
+    model, ball, criterion = best.model[rows], best.ball[rows], best.criterion[rows]
     record = progress = torch.full_like(best.deficit[rows], -torch.inf)
     for step in range(steps + 1):
         values = model.head.forward(model.features(u))
         best.offer(rows, u, values[-1])
-        before, progress = progress, 1 + margins(values[-1]) / best.deficit[rows]
+        before, progress = progress, 1 + criterion(values[-1]) / best.deficit[rows]
         record = record.maximum(progress)
-        is_kept = best.is_open[rows] & (record >= _PACE.get(step, -torch.inf))
+        is_kept = best.is_unknown[rows] & (record >= _PACE.get(step, -torch.inf))
         if step > 2:
             scale = progress.minimum(1 - progress)
             is_kept &= (progress - before).abs() >= _STALL * scale
@@ -105,7 +105,7 @@ def _ascend(best: Best, rows: Tensor, u: Tensor, style: _Style, steps: int) -> N
         if step == steps or not len(keep):
             return
         if len(keep) < len(rows):
-            model, ball, margins = model[keep], ball[keep], margins[keep]
+            model, ball, criterion = model[keep], ball[keep], criterion[keep]
             rows, u, record, progress, *values = (
                 part.index_select(0, keep)
                 for part in (rows, u, record, progress, *values)
@@ -114,7 +114,7 @@ def _ascend(best: Best, rows: Tensor, u: Tensor, style: _Style, steps: int) -> N
             reach = 1 + style.overshoot * _OVERSHOOT_FADE**step
             values = [model.origin.lerp(values[0], reach)]
         blur = style.blur * _BLUR_FADE**step
-        gradient = model.head.gradient(values, margins.gradient, blur)
+        gradient = model.head.gradient(values, criterion.gradient, blur)
         corner = ball.linear_maximiser(model.to_input(levelled(gradient), u))
         settling = step - style.n_jumps
         u = corner if settling < 0 else u.lerp_(corner, 2 / (settling + 3))

@@ -23,7 +23,7 @@ class Tangents(NamedTuple):
 
     `error` is a share of the deficit, and `misfit` a share of the progress made;
     it is infinite where they cannot be vouched for. `is_blind` marks a gradient that is
-    0, or that leads away from the other classes.
+    0, or that lowers the margin.
     """
 
     error: Tensor
@@ -34,27 +34,32 @@ class Tangents(NamedTuple):
 def check_tangents(best: Best) -> Tangents:
     """Jump twice to the point that the gradient favours, and then look further out.
 
-    It does the same at any effort, so the doubts that it raises do not depend on that.
+    It does the same at any effort, so the rows that it marks do not depend on that.
     """
-    model, ball, margins, deficit = best.model, best.ball, best.margins, best.deficit
+    model, ball, criterion, deficit = (
+        best.model,
+        best.ball,
+        best.criterion,
+        best.deficit,
+    )
     rows = torch.arange(len(deficit), device=deficit.device)
     values, u = best.clean, torch.zeros_like(ball.low)
     progress, error = torch.zeros_like(deficit), torch.zeros_like(deficit)
     is_blind = torch.ones_like(deficit, dtype=torch.bool)
     is_wrong = torch.zeros_like(is_blind)
     for jump in range(2):
-        gradient = model.head.gradient(values, margins.gradient)
+        gradient = model.head.gradient(values, criterion.gradient)
         is_blind &= ~(gradient.abs().amax(dim=1) > 0)
         gradient = model.to_input(gradient, u)
         start, u = u, ball.linear_maximiser(gradient)
         if not jump and isinstance(model.head, ModuleHead):
             # A module's own backward pass may be anything, so try a short way along it.
-            near = margins(model.logits(_SHORT * u)) + deficit
+            near = criterion(model.logits(_SHORT * u)) + deficit
             is_wrong = ~(near / (_SHORT * (gradient * u).sum(dim=1)) > 0.1)
         promise = (gradient * (u - start)).sum(dim=1) / deficit
         values = model.head.forward(model.features(u))
         best.offer(rows, u, values[-1])
-        before, progress = progress, 1 + margins(values[-1]) / deficit
+        before, progress = progress, 1 + criterion(values[-1]) / deficit
         error = error.maximum((progress - before - promise).abs())
         # On a plane, the first jump would have left nothing to gain.
         error = error.maximum(promise) if jump else error
@@ -63,7 +68,8 @@ def check_tangents(best: Best) -> Tangents:
     # features, past the bounds, shows that without any gradient.
     far = (_FAR_SHARE / progress).clamp(*_FAR)
     logits = model.head.forward(model.origin.lerp(values[0], far[:, None]))[-1]
-    bend = ((1 + margins(logits) / deficit) / far - progress).abs()
+    curvature = ((1 + criterion(logits) / deficit) / far - progress).abs()
     is_seen = model.head.share_on(best.clean) >= _FEW_ON
-    misfit = (error.maximum(bend) / progress).where(is_seen & (progress > 0), torch.inf)
+    misfit = error.maximum(curvature) / progress
+    misfit = misfit.where(is_seen & (progress > 0), torch.inf)
     return Tangents(error, misfit, is_blind | is_wrong)

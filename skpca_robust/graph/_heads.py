@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
+
+from ._sparse import Matrix, SparseMatrix, affine
 
 # A head's input, perhaps followed by later values, up to the logits.
 Activations = list[Tensor]
@@ -51,25 +53,31 @@ class DenseHead:
     """Dense layers, with an activation before all but the first `n_linear`.
 
     Attacks, proofs and both kinds of training share its two passes. They are by hand,
-    since autograd would double the time of a small batch.
+    since autograd would double the time of a small batch. `passes` marks, for each
+    layer, the units before it that skip the activation.
     """
 
-    layers: Sequence[tuple[Tensor, Tensor]]
+    layers: Sequence[tuple[Matrix, Tensor]]
     activation: str = "relu"
     n_linear: int = 0
+    passes: Sequence[Tensor | None] = ()
 
     def to(self, dtype: torch.dtype) -> "DenseHead":
         """Return it in another precision."""
         layers = [(weight.to(dtype), bias.to(dtype)) for weight, bias in self.layers]
-        return DenseHead(layers, self.activation, self.n_linear)
+        return replace(self, layers=layers)
 
     def forward(self, features: Tensor, in_place: bool = False) -> Activations:
         """Return the layers' inputs (`in_place`: after their ReLU), and the logits."""
         activate = torch.relu_ if in_place else _ACTIVATIONS[self.activation][0]
         values = [features]
         for depth, (weight, bias) in enumerate(self.layers):
-            inputs = values[-1] if depth < self.n_linear else activate(values[-1])
-            values.append(torch.addmm(bias, inputs, weight))
+            inputs = values[-1]
+            if self.passes and (mask := self.passes[depth]) is not None:
+                inputs = inputs.where(mask, activate(inputs.clone()))
+            elif depth >= self.n_linear:
+                inputs = activate(inputs)
+            values.append(affine(inputs, weight, bias))
         return values
 
     def backward(
@@ -82,8 +90,15 @@ class DenseHead:
         _, step_back = _ACTIVATIONS[self.activation]
         yield gradient
         for depth in reversed(range(len(self.layers))):
-            gradient, inputs = linear(gradient, self.layers[depth][0]), values[depth]
-            if depth >= self.n_linear:
+            weight, inputs = self.layers[depth][0], values[depth]
+            if isinstance(weight, SparseMatrix):
+                gradient = gradient @ weight.T
+            else:
+                gradient = linear(gradient, weight)
+            if self.passes and (mask := self.passes[depth]) is not None:
+                gated = step_back(gradient.clone(), inputs, _width(inputs, blur))
+                gradient = gradient.where(mask, gated)
+            elif depth >= self.n_linear:
                 gradient = step_back(gradient, inputs, _width(inputs, blur))
             yield gradient
 

@@ -2,29 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from ..data._rows import Rows
-from ..data._tensors import flush_underflow
 from ..threat._ball import Ball
 from ._affine import chain
 from ._heads import DenseHead, Head
 from ._paths import STRAIGHT, Straight
 from ._relaxed import ReluModel
+from ._sparse import affine, for_search, in_float64
 
 
 @dataclass(frozen=True)
 class LocalModel:
     """``head(origin + bends.change(u) @ factors...)``, for a batch of rows.
 
+    A factor is a tensor, dense or sparse, or a `SparseMatrix`.
     `table` holds the raw rows, for attacks that need them; a slice goes without.
     """
 
     origin: Tensor
-    factors: Sequence[Tensor]
+    factors: Sequence[Any]
     head: Head
     bends: Straight = STRAIGHT
     table: Rows | None = None
@@ -35,24 +36,24 @@ class LocalModel:
 
     def to(self, dtype: torch.dtype) -> Self:
         """Return the model in another precision."""
-        factors = [flush_underflow(factor.to(dtype)) for factor in self.factors]
+        factors = [for_search(factor, dtype) for factor in self.factors]
         origin, head = self.origin.to(dtype), self.head.to(dtype)
         return replace(self, origin=origin, factors=factors, head=head)
 
     def features(self, u: Tensor) -> Tensor:
         """Return what the head sees once the rows have moved by `u`."""
         u = self.bends.change(u)
-        if not self.factors or self.factors[-1].is_sparse:
-            return self.origin + chain(u, self.factors)
-        return torch.addmm(self.origin, chain(u, self.factors[:-1]), self.factors[-1])
+        if not self.factors:
+            return self.origin + u
+        return affine(chain(u, self.factors[:-1]), self.factors[-1], self.origin)
 
     def logits(self, u: Tensor) -> Tensor:
         """Return the logits once the rows have moved by `u`."""
         return self.head.forward(self.features(u))[-1]
 
     def to_input(self, gradient: Tensor, u: Tensor | None = None) -> Tensor:
-        """Turn a gradient on the features into one on `u`, which only bends need."""
-        gradient = chain(gradient, [factor.t() for factor in reversed(self.factors)])
+        """Turn a gradient on the features into one on `u`, at `u` if the slope varies."""
+        gradient = chain(gradient, [factor.T for factor in reversed(self.factors)])
         return self.bends.to_input(gradient, u)
 
     def relaxed(self, ball: Ball) -> tuple[ReluModel, Ball]:
@@ -60,10 +61,13 @@ class LocalModel:
         assert isinstance(self.head, DenseHead)
 
         def exact(values: Tensor) -> Tensor:
-            return values.to_dense().to("cpu", torch.float64)
+            return values.to("cpu", torch.float64)
 
-        origin, factors = exact(self.origin), [exact(f) for f in self.factors]
-        layers = [(exact(weight), exact(bias)) for weight, bias in self.head.layers]
+        origin, factors = exact(self.origin), [in_float64(f) for f in self.factors]
+        layers = [
+            (in_float64(weight), exact(bias)) for weight, bias in self.head.layers
+        ]
+        passes = [None if mask is None else mask.cpu() for mask in self.head.passes]
         ball, *parts = self.bends.relax(ball)
         gain, shift, error = (None if part is None else exact(part) for part in parts)
         if shift is None or error is None:
@@ -74,4 +78,5 @@ class LocalModel:
         radius, low, high = map(exact, (ball.radius, ball.low, ball.high))
         ball = replace(ball, radius=radius, low=low, high=high, step=None)
         device = self.origin.device
-        return ReluModel(origin, factors, layers, error, gain, device=device), ball
+        model = ReluModel(origin, factors, layers, error, gain, (), device, passes)
+        return model, ball

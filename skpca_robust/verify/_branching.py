@@ -36,8 +36,8 @@ class Bound(Protocol):
         """Return bounds on parts that together cover the problem."""
 
 
-def prove(root: Bound, effort: int, breaks: Callable[[Array], bool]) -> bool:
-    """Return whether the maximum is proved negative. Stop at a point that `breaks`.
+def prove(root: Bound, effort: int, refutes: Callable[[Array], bool]) -> bool:
+    """Return whether the maximum is proved negative. Stop at a point that `refutes` it.
 
     `effort` only cuts the search short, so more of it loses no proof.
     """
@@ -60,7 +60,7 @@ def prove(root: Bound, effort: int, breaks: Callable[[Array], bool]) -> bool:
                 history.append(part.bound)
             else:
                 number = next(serial)
-                if (number < _TRIES or number % _TRIES == 0) and breaks(part.x):
+                if (number < _TRIES or number % _TRIES == 0) and refutes(part.x):
                     return False
                 heapq.heappush(stalled, (-part.bound, number, part))
                 ends.append(part.bound)

@@ -1,4 +1,4 @@
-"""Guess the multipliers of many rows and classes at once. No proof rests on this file.
+"""Guess the multipliers of many rows and targets at once. No proof rests on this file.
 
 The quadratic bound is the dual of an ascent in which each x and each unit is a short
 vector: its mean, and a few numbers for its spread. That ascent only multiplies by the
@@ -12,9 +12,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from ..data._tensors import flush_underflow
 from ..graph._affine import chain
-from ..graph._criterion import OtherClass
+from ..graph._criterion import Criterion
+from ..graph._sparse import Matrix, for_search
 from ._linear import LinearBounds
 
 _RANK = 5
@@ -29,7 +29,7 @@ _Forces = tuple[Tensor, Tensor, Tensor]
 
 
 class Guess(NamedTuple):
-    """For each pair, its multipliers, for the margin in the units of the logits.
+    """For each pair, its multipliers, for the margin in the units of the outputs.
 
     `units` is (a, b, d) by hidden unit, each rescaled to a range of width 1. `room` is
     the share by which the inputs' multipliers could grow before the bound reaches 0.
@@ -42,19 +42,19 @@ class Guess(NamedTuple):
 
 
 def guess_multipliers(
-    bounds: LinearBounds, margins: OtherClass, rows: Tensor, targets: Tensor
+    bounds: LinearBounds, criterion: Criterion, rows: Tensor, targets: Tensor
 ) -> Guess:
     """Return a guess for each of these rows and its target, in float64 on the CPU."""
     model, guesses = bounds.model, []
     factors, weights = (
-        [flush_underflow(matrix.to(model.device, torch.float32)) for matrix in matrices]
+        [for_search(matrix, model.device, torch.float32) for matrix in matrices]
         for matrices in (model.factors, [weight for weight, _ in model.layers[:-1]])
     )
     width = max(len(factors[0]), *(len(weight) for weight, _ in model.layers))
     n_values = _CPU_VALUES if model.device.type == "cpu" else _GPU_VALUES
     for pairs in torch.arange(len(rows)).split(max(n_values // (_RANK * width), 1)):
         own = rows[pairs]
-        ascent = Ascent(bounds[own], margins[own], targets[pairs], factors, weights)
+        ascent = Ascent(bounds[own], criterion[own], targets[pairs], factors, weights)
         guess, left = ascent.run(_ROUNDS[0]), torch.arange(len(own)).to(model.device)
         for n_steps in _ROUNDS[1:]:
             if (is_tight := guess.room[left] < _AMPLE).any():
@@ -74,7 +74,10 @@ class _ByPair:
 
 @dataclass
 class _Layer(_ByPair):
-    """Hidden units, each rescaled by its `width`. Vectors lie along axis 1, mean first."""
+    """Hidden units, each rescaled by its `width`. Vectors lie along axis 1, mean first.
+
+    `floor` is the least output: 0, or -inf for a unit that skips the ReLU.
+    """
 
     bias: Tensor
     width: Tensor
@@ -82,6 +85,7 @@ class _Layer(_ByPair):
     slope: Tensor
     t: Tensor
     is_on: Tensor
+    floor: Tensor
 
     def back(self, push: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
         """From the gradient on z, give that on t, where z points, and two multipliers.
@@ -114,7 +118,7 @@ class _Layer(_ByPair):
         z = (self.t[:, : way.shape[1]] * self.slope[:, None]).addcmul_(
             way, radius[:, None]
         )
-        z[:, 0].clamp_(min=self.t[:, 0].relu())
+        z[:, 0].clamp_(min=self.t[:, 0].maximum(self.floor))
         return z
 
     def multipliers(self, push: Tensor, lift: Tensor, d: Tensor) -> Tensor:
@@ -171,10 +175,10 @@ class Ascent:
     def __init__(
         self,
         bounds: LinearBounds,
-        margins: OtherClass,
+        criterion: Criterion,
         targets: Tensor,
-        factors: list[Tensor],
-        weights: list[Tensor],
+        factors: list[Matrix],
+        weights: list[Matrix],
     ) -> None:
         model, ball = bounds.model, bounds.ball
         self.factors, self.weights = factors, weights
@@ -194,8 +198,9 @@ class Ascent:
             *cast(half * gain, share**2, 2 * shift * share, level, price)
         )
 
-        (weight, bias), labels = model.layers[-1], margins.labels
-        push = weight.T[targets] - weight.T[labels]
+        weight, bias = model.layers[-1]
+        contrast, offset = criterion.function(bounds.errors[-1], targets)
+        push = contrast @ weight.T
         biases = [model.origin + chain(middle * gain, model.factors)]
         biases += [b.expand(len(half), -1) for _, b in model.layers[:-1]]
         biases[-1] = biases[-1] + push.sign() * bounds.errors[-2]
@@ -203,21 +208,25 @@ class Ascent:
         seeded, values = torch.Generator().manual_seed(0), biases[0]
         for depth, (lower, upper) in enumerate(bounds.ranges):
             if depth:
-                values = values.relu() @ model.layers[depth - 1][0] + biases[depth]
+                values = model.activate(depth - 1, values)
+                values = values @ model.layers[depth - 1][0] + biases[depth]
             width = (upper - lower).clamp_min(1e-30)
             above = (upper / width).clamp(1e-3, 1 - 1e-3)
             slope = ((upper > 0).float() + (lower >= 0)) / 2
+            floor = torch.zeros_like(slope)
+            if (mask := model.passing(depth)) is not None:
+                slope[:, mask], floor[:, mask] = 1, -torch.inf
             noise = torch.randn(
                 _RANK, width.shape[1], generator=seeded, dtype=torch.float32
             )
             t = (0.05 * noise).repeat(len(width), 1, 1)
             t[:, 0] = (values / width).clamp(-1e6, 1e6)
             self.layers.append(
-                _Layer(*cast(biases[depth], width, above, slope, t, above))
+                _Layer(*cast(biases[depth], width, above, slope, t, above, floor))
             )
         push = push * width
-        scale = (push.abs() * (upper > 0)).sum(dim=1, keepdim=True).clamp_min(1e-300)
-        constant = (bias[targets] - bias[labels])[:, None] + margins.doubt
+        scale = (push.abs() * (slope > 0)).sum(dim=1, keepdim=True).clamp_min(1e-300)
+        constant = (contrast @ bias + offset)[:, None] + criterion.doubt
         self.push, self.constant = cast((push / scale)[:, None], constant / scale)
         self.scale = scale.to(self.push.device)
 

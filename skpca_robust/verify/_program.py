@@ -10,16 +10,24 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from scipy import sparse
+from torch import Tensor
 
-from ..graph._criterion import OtherClass
+from ..graph._criterion import Criterion
+from ..graph._sparse import Matrix, SparseMatrix
 from ..threat._ball import Ball
-from ._linear import LinearBounds, narrowest
+from ._directions import MOST_VALUES, can_cut, n_directions, narrowest
+from ._linear import LinearBounds
 
 Array = NDArray[np.floating[Any]]
 
 # A wider range is still a range, and keeps the multipliers fit for float32.
 LEAST_SIDE = 1e-3
+# The quadratic bound factors a square matrix with a row for each direction, and for each
+# unstable unit before the last hidden layer.
+_MOST_VARIABLES = 2048
 
 
 class Units(NamedTuple):
@@ -74,8 +82,28 @@ class Problem:
         return replace(self, layers=tuple(layers))
 
 
+def has_vertices(bounds: LinearBounds) -> bool:
+    """Whether the bound on vertices applies, in place of the quadratic one."""
+    return bounds.ball.order == 1 and len(bounds.ranges) == 1
+
+
+def fits(bounds: LinearBounds) -> Tensor:
+    """Mark the rows whose `Program` is small enough to build and to solve."""
+    model, depth = bounds.model, len(bounds.ranges)
+    counts = torch.stack([bounds.is_unstable(i).sum(dim=1) for i in range(depth)])
+    n_moving = (bounds.ball.high > bounds.ball.low).sum(dim=1)
+    rank = (n_moving * (2 if bounds.ball.order == 1 else 1)).clamp_max(
+        n_directions(model)
+    )
+    # The number of variables that each layer depends on, the outputs last.
+    heights = rank + torch.cat([0 * counts[:1], counts.cumsum(dim=0)])
+    values = (heights * torch.tensor(model.widths)[:, None]).amax(dim=0)
+    is_solvable = (heights[-2] <= _MOST_VARIABLES) | has_vertices(bounds)
+    return is_solvable & (values <= MOST_VALUES) & can_cut(model)
+
+
 class Program:
-    """The problems of one row with hidden layers, one for each other class.
+    """The problems of one row with hidden layers, one for each target.
 
     Tuning in float32 needs a basis that `is_orthonormal`, which takes longer to build.
     """
@@ -100,11 +128,13 @@ class Program:
         self._layers: list[Units] = []
         inherited: Any = 0.0
         unstable_by_layer = []
-        for i, layer in enumerate(model.layers):
-            weight, bias = (values.numpy() for values in layer)
+        for i, (matrix, bias) in enumerate(model.layers):
+            weight = _entries(matrix)
             lower, upper = (side[0].numpy() for side in bounds.ranges[i])
             lower, upper = lower - inherited, upper + inherited
             active, inactive = lower >= 0, upper <= 0
+            if (mask := model.passing(i)) is not None:
+                active |= mask.numpy()
             unstable = ~(active | inactive)
             unstable_by_layer.append(unstable)
             width = (upper - lower)[unstable]
@@ -112,28 +142,28 @@ class Program:
             self._layers.append(
                 Units(affine[:, unstable] / width, *np.maximum(sides, LEAST_SIDE))
             )
-            affine = np.vstack(
-                [affine[:, active] @ weight[active], width[:, None] * weight[unstable]]
-            )
-            affine[0] += bias
+            outputs = width[:, None] * _dense(weight[unstable])
+            affine = np.vstack([affine[:, active] @ weight[active], outputs])
+            affine[0] += bias.numpy()
             error = inherited + bounds.errors[i][0].numpy()
             inherited = (error * (active | unstable)) @ abs(weight)
         self._is_unstable = np.concatenate(unstable_by_layer)
-        self._logits, self._logit_error = affine, bounds.errors[-1][0].numpy()
-        self._active_errors = error[active, None] * weight[active]
+        self._outputs, self._output_error = affine, bounds.errors[-1]
+        self._active_error, self._active_weight = error[active], weight[active]
         self._unstable_error = error[unstable] / width
 
-    def problem(self, margins: OtherClass, target: int) -> Problem:
-        """Return a problem whose maximum is negative only if `target` never wins.
+    def problem(self, criterion: Criterion, target: int) -> Problem:
+        """Return a problem whose maximum is negative only if the margin of `target` is.
 
         ReLU increases, so each error of the last hidden layer does the most harm at
         the end of its interval that has the sign of the unit's weight.
         """
-        label = int(margins.labels)
-        objective = self._logits[:, target] - self._logits[:, label]
-        harm = self._active_errors[:, target] - self._active_errors[:, label]
-        objective[0] += abs(harm).sum() + self._logit_error[[target, label]].sum()
-        objective[0] += margins.doubt
+        function = criterion.function(self._output_error, torch.tensor([target]))
+        weights, offset = (part[0].numpy() for part in function)
+        objective = self._outputs @ weights
+        harm = self._active_error @ abs(self._active_weight @ weights)
+        objective[0] += harm + self._output_error[0].numpy() @ abs(weights)
+        objective[0] += offset + criterion.doubt
         last = self._layers[-1]
         inputs = last.inputs.copy()
         inputs[0] += np.sign(objective[len(inputs) :]) * self._unstable_error
@@ -150,6 +180,14 @@ class Program:
         """Return the perturbation that x stands for."""
         moves = self._middle + self._half * x.clip(-1, 1)
         return np.bincount(self._columns, moves, self._n_columns).astype(np.float64)
+
+
+def _entries(matrix: Matrix) -> Any:
+    return matrix.entries if isinstance(matrix, SparseMatrix) else matrix.numpy()
+
+
+def _dense(matrix: Any) -> Array:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def _rescale(ball: Ball) -> tuple[NDArray[np.intp], Array, Array, Budget]:

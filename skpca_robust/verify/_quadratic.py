@@ -84,10 +84,10 @@ class QuadraticBound:
     def split(self) -> list[Self]:
         """Split on the sign of the unit that the bound treats most loosely."""
         sides = np.hstack([layer[1:] for layer in self._tuned.layers])
-        is_open = sides.min(axis=0) > LEAST_SIDE
-        if not (self._slack.size and is_open.any()):
+        is_unsplit = sides.min(axis=0) > LEAST_SIDE
+        if not (self._slack.size and is_unsplit.any()):
             return [self]
-        unit, parts = int(np.where(is_open, self._slack, -1).argmax()), []
+        unit, parts = int(np.where(is_unsplit, self._slack, -1).argmax()), []
         for active in (False, True):
             values = self._best.copy()
             weights = Multipliers.view(self._tuned, values).units[:, unit]

@@ -9,10 +9,11 @@ import torch
 
 from ..data._extras import import_extra
 from ..graph._cells import Cells, Places
-from ..graph._criterion import OtherClass
+from ..graph._criterion import Criterion, OtherClass
 from ..threat._ball import Ball
 from ..threat._reach import Reach
 from ._certify import Verdicts
+from ._linear import OWN_ROUNDING
 
 _STEPS_PER_EFFORT = 100
 # Veritas numbers a variable's cuts in 16 bits, and does not say when they overflow.
@@ -22,18 +23,18 @@ _OVERSHOOT = 1e-9
 
 
 def certify_trees(
-    cells: Cells, ball: Ball, margins: OtherClass, effort: int
+    cells: Cells, ball: Ball, criterion: Criterion, effort: int
 ) -> Verdicts:
-    """Prove or break each row, in ``100 * effort`` steps of search for each other class."""
-    labels, radii = margins.labels.numpy(), ball.radius.numpy(force=True)[:, 0]
+    """Prove or refute each row, in ``100 * effort`` steps of search for each target."""
+    goals, radii = criterion.key().numpy(), ball.radius.numpy(force=True)[:, 0]
     scale = np.broadcast_to(cells.threat.scale, cells.X.shape)
-    state = np.c_[cells.features, cells.X, cells.low, cells.high, scale, labels, radii]
+    state = np.c_[cells.features, cells.X, cells.low, cells.high, scale, goals, radii]
     keys = [blake2b(np.r_[row, ball.order], digest_size=16).digest() for row in state]
     spent = np.array([cells.known.get(key, -1) for key in keys])
     proved, moves = np.isinf(spent), np.zeros(cells.X.shape)
     if len(rows := np.flatnonzero(spent < effort)):
         chosen = torch.from_numpy(rows)
-        forest = _Pruned(cells[chosen], margins[chosen])
+        forest = _Pruned(cells[chosen], criterion[chosen])
         for index, row in enumerate(rows):
             search = _RowSearch(forest, index, ball.order, radii[row])
             proved[row], moves[row] = search.run(effort), search.move
@@ -44,28 +45,38 @@ def certify_trees(
 
 
 class _Pruned:
-    """What some rows can reach. A margin under ``-bar`` is safe."""
+    """What some rows can reach. A margin under its ``-bar`` is safe."""
 
-    def __init__(self, cells: Cells, margins: OtherClass) -> None:
+    def __init__(self, cells: Cells, criterion: Criterion) -> None:
         self.cells, self.n_trees = cells, len(cells.forest.roots)
-        labels, self.bar = margins.labels.numpy(), cells.error + margins.doubt
+        self.criterion, n_rows = criterion, len(cells.X)
+        self.base = torch.tensor(cells.base, dtype=torch.float64).expand(n_rows, -1)
         self.splits, self.leaves = cells.reach()
-        values = cells.forest.nodes.values
-        own = labels[self.leaves.group // self.n_trees]
-        reached = values[self.leaves.node]
-        self.leads = reached - values[self.leaves.node, own][:, None]
+        reached = cells.forest.nodes.values[self.leaves.node]
+        by_leaf = criterion[torch.from_numpy(self.leaves.group // self.n_trees)]
+        self.leads = by_leaf.linear(torch.from_numpy(reached).double()).numpy()
         starts = np.flatnonzero(np.diff(self.leaves.group, prepend=-1))
-        shape = len(labels), self.n_trees, -1
+        shape = n_rows, self.n_trees, -1
         self.most = np.maximum.reduceat(self.leads, starts).reshape(shape)
         most, least = (f.reduceat(reached, starts) for f in (np.maximum, np.minimum))
-        self.varies, self.labels = (most > least).reshape(shape), labels
-        ceilings = self.most.sum(axis=1) + cells.base - cells.base[labels, None]
-        self.ceilings = margins.of_rivals(torch.from_numpy(ceilings)).numpy()
+        self.varies = (most > least).reshape(shape)
+        self.ceilings = self.most.sum(axis=1) + criterion.each(self.base).numpy()
+        # `error` is for a difference of two scores, so each has half.
+        errors = torch.full_like(self.base, cells.error / 2)
+        if not isinstance(criterion, OtherClass):
+            # Where that difference is exact, `error` is 0, but other weights still round.
+            sizes = np.maximum(most, -least).reshape(shape).sum(axis=1) + abs(
+                cells.base
+            )
+            errors += OWN_ROUNDING * torch.from_numpy(sizes)
+        self.bars = criterion.error(errors).numpy() + criterion.doubt
 
     def trees(self, veritas: Any, row: int, target: int) -> Any:
-        """Return the margin of one class in one row, as Veritas takes it."""
-        # In a near tie, every tree that adds to either class counts, by its rounding.
-        varies = self.varies[row][:, [target, self.labels[row]]].any(axis=1)
+        """Return the margin of one target in one row, as Veritas takes it."""
+        own = self.criterion[torch.tensor([row])]
+        weights = own.gradient(self.base[:1], torch.tensor([target]))[0].numpy()
+        # In a near tie, every tree that adds to one of its scores counts, by its rounding.
+        varies = self.varies[row][:, weights != 0].any(axis=1)
         ensemble = veritas.AddTree(1, veritas.AddTreeType.REGR)
         ensemble.set_base_score(
             0, self.ceilings[row, target] - self.most[row, varies, target].sum()
@@ -117,7 +128,7 @@ def _parts(variables: np.ndarray, cuts: np.ndarray) -> np.ndarray:
 
 
 class _RowSearch:
-    """Go through the cells in which another class may lead, for one within the ball."""
+    """Go through the cells in which a margin may reach 0, for one within the ball."""
 
     def __init__(self, forest: _Pruned, row: int, order: float, radius: float) -> None:
         self.forest, self.row, self.order, self.radius = forest, row, order, radius
@@ -125,17 +136,19 @@ class _RowSearch:
         self._tried: set[bytes] = set()
 
     def run(self, effort: int) -> bool:
-        ceilings, is_proved = self.forest.ceilings[self.row], True
-        for target in np.argsort(-ceilings):
-            if ceilings[target] < -self.forest.bar or self.move.any():
-                break
+        ceilings, bars = self.forest.ceilings[self.row], self.forest.bars[self.row]
+        order, is_proved = np.argsort(-ceilings), True
+        for target in order[~(ceilings < -bars)[order]]:
             is_proved &= self._holds_against(target, effort)
+            if self.move.any():
+                break
         return is_proved
 
     def _holds_against(self, target: int, effort: int) -> bool:
         veritas, cells = import_extra("veritas", "trees"), self.forest.cells
         config = veritas.Config(veritas.HeuristicType.MAX_OUTPUT)
-        config.ignore_state_when_worse_than = -self.forest.bar
+        bar = self.forest.bars[self.row, target]
+        config.ignore_state_when_worse_than = -bar
         config.stop_when_optimal = False
         search = config.get_search(self.forest.trees(veritas, self.row, target))
         # After any other, such as OUT_OF_MEMORY, the search is incomplete.
@@ -153,19 +166,19 @@ class _RowSearch:
                 return False  # A mix of columns may not reach the cell, but who knows.
             # New solutions are sorted in among the old, so all are looked at again.
             solutions = map(search.get_solution, range(search.num_solutions()))
-            is_clear = self._are_clear(solutions)
+            is_clear = self._are_clear(solutions, bar)
             if self.move.any() or reason not in goes_on:
                 return False
         return is_clear
 
-    def _are_clear(self, solutions: Iterable[Any]) -> bool:
-        """Whether none of these cells has a point in the ball of another class."""
+    def _are_clear(self, solutions: Iterable[Any], bar: float) -> bool:
+        """Whether none of these cells has a point in the ball that meets the criterion."""
         is_clear, ties = True, []
         for solution in solutions:
             move, may_reach = self._nearest(solution)
             if move is None:
                 is_clear &= not may_reach
-            elif solution.output > self.forest.bar:
+            elif solution.output > bar:
                 self.move = move
                 return False
             elif move.tobytes() not in self._tried:
@@ -173,7 +186,9 @@ class _RowSearch:
                 ties.append(move)
         if not ties:
             return is_clear
-        # All points of a cell reach the same leaves, so the model settles a near tie.
+        if not isinstance(self.forest.criterion, OtherClass):
+            return False
+        # All points of a cell reach the same leaves, so `predict` settles a near tie.
         moves, cells = torch.tensor(np.array(ties)), self.forest.cells
         copies = cells.real[torch.full((len(ties),), self.row)]
         for move in moves[copies.flips(moves, moves.new_tensor(np.inf))][:1]:

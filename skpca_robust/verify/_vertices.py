@@ -11,7 +11,7 @@ from ._program import Problem
 
 
 class Vertices:
-    """The vertices of one row's ball, which its classes share.
+    """The vertices of one row's ball, which its targets share.
 
     Each moves the units by its row of ``ends @ inputs``, and has at most `room` weight.
     """

@@ -57,7 +57,7 @@ def proofs(norm, hidden, share):
     """
     for model, ball, y, room in knife_edges(norm, hidden):
         raised = with_logit_raised(model, 1 - int(y), share * room)
-        with mock.patch.object(_certify._RowSearch, "_breaks", return_value=False):
+        with mock.patch.object(_certify._RowSearch, "_refutes", return_value=False):
             verdicts = certify(raised, ball, y, 64 if len(hidden) == 1 else 32)
         yield bool(verdicts.proved)
 
