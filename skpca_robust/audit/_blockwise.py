@@ -43,7 +43,7 @@ def blocks_at(rows: Matrix, positions: np.ndarray) -> Iterator[np.ndarray]:
 
 
 class ColumnStats(NamedTuple):
-    """Each column's extremes, mean and standard deviation; NaN if it has only gaps."""
+    """Each column's extremes, mean and standard deviation; NaN if it has no value."""
 
     low: np.ndarray
     high: np.ndarray
@@ -52,7 +52,7 @@ class ColumnStats(NamedTuple):
 
     @classmethod
     def of(cls, blocks: Iterable[np.ndarray]) -> "ColumnStats":
-        """Read dense blocks once, and skip their gaps."""
+        """Read dense blocks once, and skip their missing values."""
         low = high = np.array(np.nan)
         count = mean = squares = np.array(0.0)
         for block in blocks:

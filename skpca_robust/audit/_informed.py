@@ -92,7 +92,7 @@ class InformedReconstructionAttack:
         -------
         ndarray of shape (n_features,)
             The attacker's estimate, as objects if there is text. A column that cannot
-            be undone is NaN, and a gap comes back as what an imputer put in it.
+            be undone is NaN, and a missing value comes back as it was imputed.
         """
         release = intercept(estimator, self.n_intercepted)
         if step := next(iter(release.samplers), release.unrepeatable_step):

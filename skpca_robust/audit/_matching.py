@@ -27,7 +27,7 @@ class MatchRule:
     tolerance: float
 
     def hits(self, guesses: np.ndarray, truth: np.ndarray) -> np.ma.MaskedArray:
-        """Apply ``|truth - guess| <= tolerance * |guess|``, and mask gaps in `truth`."""
+        """Apply ``|truth - guess| <= tolerance * |guess|``, masked where `truth` is NaN."""
         is_discrete = np.isin(self.columns, list(self.levels))
         tolerance = np.where(is_discrete, 0, self.tolerance)
         is_right = np.abs(truth - guesses) <= tolerance * np.abs(guesses)

@@ -40,7 +40,7 @@ class Solver:
 
     def __init__(self, release: Release, examples: np.ndarray) -> None:
         self.release, self.examples = release, np.sort(examples, axis=0)
-        components, noise = release.components, getattr(release.pca, "noise_scale_", 0)
+        components, noise = release.components, release.noise_scale
         count = release.n_samples or len(examples)
         sizes = count * components**2 @ np.square(examples).mean(axis=0)
         sizes += 0 if release.eigenvalues is None else release.eigenvalues

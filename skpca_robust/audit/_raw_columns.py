@@ -18,10 +18,10 @@ _COMMON = 0.02
 
 
 class RawColumns:
-    """The members' own columns. Text becomes codes, commonest first, and gaps NaN.
+    """The members' own columns. Text becomes codes, commonest first.
 
-    `typical` is a row of values that occur, and `examples` are the positions of some
-    rows that stand for all.
+    A missing value is NaN. `typical` is a row of values that occur, and `examples` are
+    the positions of some rows that stand for all.
     """
 
     def __init__(self, release: Release, members: Sample) -> None:
@@ -61,7 +61,7 @@ class RawColumns:
         return LazyRows(compute, shape, shape[1]).held_if_small()
 
     def filled(self, rows: Any) -> np.ndarray:
-        """Return the members' values at `rows`, with a typical one in each gap."""
+        """Return the members' values at `rows`, with a typical one for each missing."""
         values = dense(self.values[rows])
         return np.where(np.isnan(values), np.nan_to_num(self.typical), values)
 

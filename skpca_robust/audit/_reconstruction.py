@@ -49,7 +49,7 @@ class ReconstructionAttack(AuditScorer):
     synthesizer : object or None, default=None
         Anything with ``fit(X)`` and ``sample(n)``; a copy is trained, once for each
         data set in each process. None is a Gaussian copula. It gets the raw columns, with
-        text as codes, and a median in each gap.
+        text as codes, and a median for each missing value.
     fraction : float, default=1.0
         The share of the rows that the synthesizer learns from.
     tolerance : float, default=0.5

@@ -21,7 +21,8 @@ class ReconstructionResult:
     Attributes
     ----------
     accuracy : float
-        The share of the attacked values that were guessed right. Gaps do not count.
+        The share of the attacked values that were guessed right. Missing values do
+        not count.
     interval : (float, float)
         Its 95% interval for this release, over samples of rows, real and synthetic.
         Another draw of a release's noise has an accuracy of its own.
@@ -161,7 +162,7 @@ def beats_control(hits: np.ma.MaskedArray, control: np.ma.MaskedArray) -> bool:
 
 
 def _by_row(hits: np.ma.MaskedArray) -> np.ndarray:
-    """Return each row's share of hits; with gaps, its pull on the overall share."""
+    """Return each row's share of hits; with missing values, its pull on the whole."""
     right, known = hits.filled(False).sum(axis=1), hits.count(axis=1)
     overall = right.sum() / known.sum()
     return overall + (right - overall * known) / known.mean()

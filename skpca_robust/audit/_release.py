@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.decomposition import PCA
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..convert._parse import Step, parse, picks_rows, transform
+from ..convert._published import is_pca, picked_rows, published_pca
 from ..data._matrices import Matrix, check_rows, dense, row_blocks, text_columns
 from ..data._rows import Rows
 from ..mechanisms._domain import Clipping
 from ..privacy._verdicts import faults
 from ..transformers._dppca import DPPCA
-from ..transformers._pca import PCAProjector
 from ..transformers._schema import SchemaEncoder
 from ._blockwise import LazyRows
 from ._branch_input import BranchInput
@@ -34,7 +33,8 @@ class Release:
 
     `steps` are all of the estimator's, samplers too, with the PCA at `position`.
     `eigenvalues` are those of the Gram matrix; they and `n_samples` are None where
-    the PCA does not hold them. `clipping` takes its inputs into that matrix.
+    the PCA does not hold them. `clipping` takes its inputs into that matrix. `exact`
+    is as in `PublishedPCA`, and `dtype` is that of the PCA's own components.
     """
 
     steps: list[Step]
@@ -44,6 +44,8 @@ class Release:
     n_samples: int | None
     is_centred: bool
     clipping: Clipping
+    exact: str | None
+    dtype: np.dtype
 
     @property
     def step(self) -> Step:
@@ -54,6 +56,11 @@ class Release:
     def pca(self) -> Any:
         """The fitted PCA itself."""
         return self.step.estimator
+
+    @property
+    def noise_scale(self) -> float:
+        """The scale of the noise on the Gram matrix."""
+        return self.pca.noise_scale_ if isinstance(self.pca, DPPCA) else 0.0
 
     @property
     def transformers(self) -> list[Step]:
@@ -127,7 +134,7 @@ class Release:
         """Return how often the samplers passed each member on to the PCA."""
         rows = np.arange(n_rows)
         for step in [] if self.unrepeatable_step else self.samplers:
-            chosen = step.estimator.sample_indices_
+            chosen = picked_rows(step.estimator)
             if chosen.max() >= len(rows):
                 raise ValueError(
                     f"{step} chose among more than these {n_rows} rows, so this cannot "
@@ -158,15 +165,14 @@ class Release:
 
     def agrees_with(self, inputs: Matrix, weights: np.ndarray) -> bool:
         """Whether an exact PCA has the moments of these rows; any other passes."""
-        is_exact = isinstance(self.pca, PCAProjector | PCA)
-        if not is_exact or self.eigenvalues is None or self.unrepeatable_step:
+        if not self.exact or self.eigenvalues is None or self.unrepeatable_step:
             return True
         lead = self.components[0]
         scores = np.concatenate(
             [self.as_trained(b) @ lead for _, b in row_blocks(inputs)]
         )
-        if isinstance(self.pca, PCA):
-            # Its eigenvalues may be approximate; its mean is exact but for float32.
+        if self.exact == "mean":
+            # Allow for float32.
             offset = np.abs(self.clipping.mean) @ np.abs(lead)
             mean = np.average(scores, weights=weights)
             return bool(abs(mean) <= 1e-3 * (scores.std() + offset))
@@ -178,9 +184,7 @@ def intercept(estimator: Any, n_intercepted: int | None) -> Release:
     steps = _unbranched((tree := parse(estimator)).sequence(samplers=True))
     for step in tree.sequence()[:1]:
         check_is_fitted(step.estimator)
-    position = next(
-        (i for i, step in enumerate(steps) if _is_pca(step.estimator)), None
-    )
+    position = next((i for i, step in enumerate(steps) if is_pca(step.estimator)), None)
     if position is None:
         raise ValueError(
             f"There is no fitted PCA in {', '.join(map(str, steps))}. Pass a PCA "
@@ -189,25 +193,19 @@ def intercept(estimator: Any, n_intercepted: int | None) -> Release:
             "MembershipInferenceAttack(target='predictions')."
         )
     pca = steps[position].estimator
-    n_samples = getattr(pca, "n_samples_", getattr(pca, "n_samples_seen_", None))
-    eigenvalues = None
-    if hasattr(pca, "singular_values_"):
-        eigenvalues = dense(pca.singular_values_) ** 2
-    elif hasattr(pca, "explained_variance_") and n_samples is not None:
-        eigenvalues = dense(pca.explained_variance_) * max(n_samples - 1, 1)
-    centres = getattr(pca, "center", True) or getattr(pca, "standardize", False)
-    is_centred = bool(centres and hasattr(pca, "mean_"))
-    ones = np.ones(pca.components_.shape[1])
+    components, eigenvalues, mean, n_samples, exact = published_pca(pca)
+    ones = np.ones(components.shape[1])
+    centring = Clipping(None, 0 * ones if mean is None else mean, ones)
     return Release(
         steps,
         position,
-        dense(pca.components_[:n_intercepted]),
+        dense(components[:n_intercepted]),
         None if eigenvalues is None else eigenvalues[:n_intercepted],
-        None if n_samples is None else int(n_samples),
-        is_centred,
-        pca._clipping()
-        if isinstance(pca, DPPCA)
-        else Clipping(None, dense(pca.mean_) if is_centred else 0 * ones, ones),
+        n_samples,
+        mean is not None,
+        pca._clipping() if isinstance(pca, DPPCA) else centring,
+        exact,
+        components.dtype,
     )
 
 
@@ -231,15 +229,7 @@ def _unbranched(steps: list[Step]) -> list[Step]:
 
 
 def _has_pca(steps: list[Step]) -> bool:
-    return any(_is_pca(step.estimator) for step in steps)
-
-
-def _is_pca(estimator: Any) -> bool:
-    components = getattr(estimator, "components_", None)
-    if not isinstance(components, np.ndarray):
-        return False
-    leading = components[:8]
-    return np.allclose(leading @ leading.T, np.eye(len(leading)), atol=1e-4)
+    return any(is_pca(step.estimator) for step in steps)
 
 
 def _leaves(steps: Sequence[Step]) -> Iterator[Step]:

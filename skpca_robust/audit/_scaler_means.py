@@ -1,12 +1,12 @@
-"""What StandardScalers give away by their means, wherever they sit before the PCA."""
+"""What scalers give away by their means, wherever they sit before the PCA."""
 
 import copy
 from typing import Any
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
 
 from ..convert._parse import Step, transform
+from ..convert._published import published_mean
 from ..data._frames import like
 from ..data._rows import Rows
 from ._release import Release
@@ -29,8 +29,8 @@ class ScalerMeans:
         for model in self._copies.values():
             if getattr(model, "n_jobs", None):
                 model.n_jobs = None  # Another process would keep what is recorded.
-            if _has_mean(model, n_samples):
-                self._taps.append(_Tap(model, n_samples))
+            if (mean := published_mean(model, n_samples)) is not None:
+                self._taps.append(_Tap(model, mean, n_samples))
         for _, block in known.blocks() if self._taps else ():
             transform(self._steps, block)
         for tap in self._taps:
@@ -78,10 +78,10 @@ class ScalerMeans:
 class _Tap:
     """Stands in for a scaler's `transform`. `left` is n times its mean less all seen."""
 
-    def __init__(self, scaler: StandardScaler, n_samples: int) -> None:
-        self.scaler, self._transform = scaler, scaler.transform
-        self._n_unseen, self._total = n_samples, np.zeros(len(scaler.mean_))
-        self.extremes = np.array([scaler.mean_, scaler.mean_])
+    def __init__(self, scaler: Any, mean: np.ndarray, n_samples: int) -> None:
+        self.scaler, self._transform, self._mean = scaler, scaler.transform, mean
+        self._n_unseen, self._total = n_samples, np.zeros(len(mean))
+        self.extremes = np.array([mean, mean])
         self.is_recording, self.weight = True, 1.0
         self.added = np.zeros_like(self._total)
         scaler.transform = self
@@ -90,7 +90,7 @@ class _Tap:
         values = Rows(X).numbers()
         if self.is_recording:
             # Sums about the mean lose no digits to a large one.
-            self._total += (values - self.scaler.mean_).sum(axis=0)
+            self._total += (values - self._mean).sum(axis=0)
             self._n_unseen -= len(values)
             both = np.vstack([self.extremes, values])
             self.extremes = np.array([both.min(axis=0), both.max(axis=0)])
@@ -101,17 +101,9 @@ class _Tap:
 
     @property
     def left(self) -> np.ndarray:
-        return self._n_unseen * self.scaler.mean_ - self._total
+        return self._n_unseen * self._mean - self._total
 
     def has_nothing_left(self) -> bool:
         ranges = np.ptp(self.extremes, axis=0)
-        is_constant = ranges <= 1e-12 * np.abs(self.scaler.mean_)
+        is_constant = ranges <= 1e-12 * np.abs(self._mean)
         return bool(((np.abs(self.left) <= 1e-3 * ranges) | is_constant).all())
-
-
-def _has_mean(model: Any, n_samples: int) -> bool:
-    return (
-        isinstance(model, StandardScaler)
-        and getattr(model, "mean_", None) is not None
-        and bool(np.all(model.n_samples_seen_ == n_samples))
-    )

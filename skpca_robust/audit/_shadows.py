@@ -43,7 +43,7 @@ class Candidates:
         self._squares = stats.mean**2 + stats.std**2
         least = stats.std.min(where=stats.std > 0, initial=np.inf)
         self._floor = _ROUNDING * least**2 if stats.std.any() else 1.0
-        precision = np.result_type(release.pca.components_.dtype, np.float32)
+        precision = np.result_type(release.dtype, np.float32)
         self._cancelled = 10 * np.finfo(precision).eps ** 0.5
         self.released = self._subspace(release.components, release.eigenvalues, 0)
 
@@ -131,7 +131,7 @@ class Candidates:
         if eigenvalues is not None and self.release.eigenvalues is not None:
             floor = _ROUNDING * components**2 @ self._squares + self._floor
             # Noise moves eigenvalues by about this much, so none is known to be less.
-            noise = getattr(self.release.pca, "noise_scale_", 0) * self.width**0.5
+            noise = self.release.noise_scale * self.width**0.5
             variances = np.maximum(eigenvalues, self.count * floor + noise)
         return Subspace(components, variances, np.asarray(offset))
 

@@ -21,7 +21,7 @@ RNG = np.random.default_rng(0)
 Y = RNG.integers(2, size=3000)
 # Column 0 tells the class with certainty, by less than eps. Column 1 is robust.
 X = np.c_[0.25 * (2 * Y - 1), (2 * Y - 1) + 0.5 * RNG.normal(size=len(Y))]
-JOBS = ["clerk", "cook", "none", "gap"]
+JOBS = ["clerk", "cook", "none", "missing"]
 TABLE = pd.DataFrame(
     {
         "income": 1e3 * RNG.lognormal(size=30),
@@ -41,7 +41,7 @@ def table_pipeline(norm="l2", eps=1.0):
         categorical=["job"],
     )
     impute = SimpleImputer(
-        strategy="constant", fill_value="gap", keep_empty_features=True
+        strategy="constant", fill_value="missing", keep_empty_features=True
     )
     encode = OneHotEncoder(categories=[JOBS], sparse_output=False)
     columns = make_column_transformer(
