@@ -4,10 +4,14 @@ import numpy as np
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.random_projection import GaussianRandomProjection
+
+import skpca_robust as sr
 
 from .containers import Column, Table
 from .pipelines import pipeline_of
-from .steps import OFF, RANDOM_PROJECTIONS, Recipe
+from .safe_steps import recipe
+from .steps import OFF, Recipe
 
 FUNCTION = Recipe(
     FunctionTransformer,
@@ -15,7 +19,12 @@ FUNCTION = Recipe(
     validate=OFF,
     feature_names_out=[None, None, "one-to-one"],
 )
-STEPS = [FUNCTION, FUNCTION, *RANDOM_PROJECTIONS[::2]]
+STEPS = [
+    FUNCTION,
+    FUNCTION,
+    recipe(GaussianRandomProjection),
+    recipe(sr.RandomProjector, n_components=[None, 1]),
+]
 
 
 def draw_frames(draw):

@@ -1,26 +1,30 @@
 """Draw two tables that differ in one row, and fit the same pipeline on each."""
 
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
 from dataclasses import replace
+from io import StringIO
+from tempfile import TemporaryDirectory
 
 import numpy as np
-
-import skpca_robust as sr
+from joblib import parallel_config
 
 from .containers import WORDS
 from .findings import Discarded
 from .joins import draw_frames, draw_join
-from .pipelines import Builder, draw_pipeline
-from .steps import MOSTLY_INDEPENDENT
+from .pipelines import Builder
+from .private_models import draw_private_model
+from .safe_steps import LABELS, MOSTLY_SAFE
 from .tables import can_hold_gap, draw_training_table, gap_of
 
 UNKNOWN_CODE = 9
 
 
 def draw_privacy_case(draw, description):
+    """Return the two tables, and an unfitted model for each."""
     kind = _joined_frames if draw.chance("joined frames", 0.15) else _any_fronts
     tables, fronts = kind(draw)
-    models = [draw_pipeline(draw, [*s, sr.DPPCA(1, data_norm=10.0)]) for _, s in fronts]
+    models = [draw_private_model(draw, steps) for _, steps in fronts]
     texts = [
         [" ".join(model.__repr__(N_CHAR_MAX=10**6).split()), *notes]
         for model, (notes, _) in zip(models, fronts, strict=True)
@@ -30,10 +34,30 @@ def draw_privacy_case(draw, description):
     first, second = (table.spell(table.cells[-1]) for table in tables)
     description += texts[0]
     description += [f"fitted on {tables[0]}, whose last row is {first} or {second}"]
+    return tables, models
+
+
+def fit_both(tables, models):
+    """The last row's label differs too."""
+    y = np.resize(LABELS, len(tables[0].cells))
     try:
-        return tables, [m.fit(t.build()) for m, t in zip(models, tables, strict=True)]
+        for model, table, last in zip(models, tables, LABELS, strict=True):
+            model.fit(table.build(), np.r_[y[:-1], [last]])
     except Exception as error:
         raise Discarded("fit fails") from error
+
+
+@contextmanager
+def contained():
+    """Keep what `verbose`, `memory` and `n_jobs` do inside the case."""
+    with (
+        TemporaryDirectory() as folder,
+        chdir(folder),
+        redirect_stdout(StringIO()),
+        redirect_stderr(StringIO()),
+        parallel_config(backend="threading"),
+    ):
+        yield
 
 
 def _joined_frames(draw):
@@ -55,7 +79,7 @@ def _any_fronts(draw):
 def _front(draw, table, thresholds):
     """Make the same choices for either table, and fit every part on that table."""
     builder = Builder(
-        MOSTLY_INDEPENDENT,
+        MOSTLY_SAFE,
         table,
         None,
         prefitted_share=0.15,
@@ -77,9 +101,9 @@ def _neighbours(draw):
         column, own = table.columns[j], cells[:, j]
         if column.categories:
             own[own == column.categories[-1]] = column.categories[0]
-        is_gap = np.isnan(own) | (own == gap_of(table, column))
-        if is_complete and not is_gap.all():
-            own[is_gap] = own[~is_gap][0]
+        is_missing = np.isnan(own) | (own == gap_of(table, column))
+        if is_complete and not is_missing.all():
+            own[is_missing] = own[~is_missing][0]
         if can_hold_gap(table, column) and draw.chance(f"{column.name}/empty", 0.1):
             own[:] = gap_of(table, column)
     other = cells.copy()

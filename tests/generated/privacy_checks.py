@@ -7,12 +7,19 @@ import numpy as np
 import skpca_robust as sr
 
 from .containers import as_numbers, kind_of
-from .privacy_cases import draw_privacy_case
+from .privacy_cases import contained, draw_privacy_case, fit_both
+from .private_models import vouched_for
 from .state import differences
 
 
 def check_privacy(draw, findings):
     tables, models = draw_privacy_case(draw, findings.description)
+    with contained():
+        fit_both(tables, models)
+        _check_fits(tables, models, findings)
+
+
+def _check_fits(tables, models, findings):
     reports = [findings.call("report", _report, model)[0] for model in models]
     if None in reports:
         return
@@ -23,50 +30,45 @@ def check_privacy(draw, findings):
     # A report speaks for every neighbour of its table, so one is enough.
     if not n_private:
         return
-    assumed = " ".join(text for report in reports for text in report.assumes)
-    has_sparse_column = any(column.flavour == "sparse" for column in tables[0].columns)
-    if (tables[0].container.startswith("cs") and "not sparse" in assumed) or (
-        has_sparse_column and "not sparse, nor any column" in assumed
-    ):
-        findings.outcomes.append("private only if X was dense, and it was not")
-        return
-    reasons = " ".join(step.reason for report in reports for step in report.steps)
-    # The other fit saw the integers, and its report says so.
-    if "held integers" in assumed and re.search("columns are u?int", reasons):
-        findings.outcomes.append(
-            "private only if no integers were imputed, and some were"
-        )
-        return
-    has_nullable_codes = any(
-        column.role == "code" and column.is_whole and column.flavour != "plain"
-        for column in tables[0].columns
-    )
-    if has_nullable_codes and "nullable integers or Booleans" in assumed:
-        findings.outcomes.append(
-            "private only if no codes were nullable, and some were"
-        )
-        return
-    has_function = "func=<" in " ".join(findings.description)
-    is_narrow = any(c.dtype != "float64" for c in tables[0].columns if c.role != "text")
-    if is_narrow and has_function and "float64 or text" in assumed:
-        findings.outcomes.append(
-            "private only if a function read float64, and it may not"
-        )
+    if unmet := _unmet_assumption(tables[0], reports, " ".join(findings.description)):
+        findings.outcomes.append(f"private only if {unmet}")
         return
     for owner, path, ours, theirs in differences(*models):
         findings.fault(f"{owner} depends on a row", f"{path} is {ours!r} or {theirs!r}")
-    if len(models[0]) > 1:
-        _check_outputs([model[:-1] for model in models], tables, findings)
+    pipelines = [getattr(model, "best_estimator_", model) for model in models]
+    if len(pipelines[0]) > 1:
+        _check_outputs([pipeline[:-1] for pipeline in pipelines], tables, findings)
 
 
 def _report(model):
-    """Vouch for the one function that the library does not know, as a user would."""
-    public = [
-        name.removesuffix("__func")
-        for name, value in model.get_params().items()
-        if value is np.nan_to_num
-    ]
-    return sr.privacy_report(model, public=public)
+    is_search = isinstance(model, sr.DPGridSearch)
+    return sr.privacy_report(model, public=() if is_search else vouched_for(model))
+
+
+def _unmet_assumption(table, reports, description):
+    """Excuse a case only where the unmet assumption is known to matter."""
+    assumed = " ".join(text for report in reports for text in report.assumes)
+    has_sparse_column = any(column.flavour == "sparse" for column in table.columns)
+    if "not sparse" in assumed and (
+        table.container.startswith("cs") or has_sparse_column
+    ):
+        return "X was dense, and it was not"
+    if "float64 or text" not in assumed:
+        return None
+    # The other fit saw the integers, and its report says so.
+    reasons = " ".join(step.reason for report in reports for step in report.steps)
+    if re.search("columns are u?int", reasons):
+        return "no integers were imputed, and some were"
+    has_nullable_codes = any(
+        column.role == "code" and column.is_whole and column.flavour != "plain"
+        for column in table.columns
+    )
+    if has_nullable_codes and "handle_unknown=" in description:
+        return "no codes were nullable, and some were"
+    is_narrow = any(c.dtype != "float64" for c in table.columns if c.role != "text")
+    if is_narrow and "func=<" in description:
+        return "a function read float64, and it may not"
+    return None
 
 
 def _check_outputs(fronts, tables, findings):

@@ -10,12 +10,20 @@ from scipy import sparse
 import skpca_robust as sr
 
 BY_IDENTITY = type | types.FunctionType | types.BuiltinFunctionType | np.ufunc
+# What follows from noised answers. All else in a private step must be the same.
+NOISED = {
+    sr.DPPCA: {
+        *("components_", "explained_variance_", "explained_variance_ratio_"),
+        *("n_components_", "mean_", "scale_", "data_norm_", "noise_scale_"),
+    },
+    # The search chooses the learning rate.
+    sr.DPMLPClassifier: {"coefs_", "intercepts_", "learning_rate"},
+    sr.DPGridSearch: {"best_params_"},
+}
 
 
 def differences(first, second, path="", owner=""):
     """Yield the attribute, the path and the two values, wherever they differ."""
-    if isinstance(first, sr.DPPCA) and isinstance(second, sr.DPPCA):
-        return
     ours, theirs = _parts(first), _parts(second)
     if type(first) is not type(second) or ours is None:
         if type(first) is not type(second) or not _are_equal(first, second):
@@ -23,7 +31,9 @@ def differences(first, second, path="", owner=""):
     elif list(ours) != list(theirs):
         yield owner or type(first).__name__, path, list(ours), list(theirs)
     else:
-        for key in ours:
+        # A search's token is random.
+        skipped = {"token", *NOISED.get(type(first), ())}
+        for key in (key for key in ours if key not in skipped):
             if hasattr(first, "get_params"):
                 owner = f"{type(first).__name__}.{key}"
             yield from differences(ours[key], theirs[key], f"{path}/{key}", owner)
