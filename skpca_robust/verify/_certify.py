@@ -147,7 +147,7 @@ class _RowSearch:
         self._vertices: Vertices | None = None
 
     def run(self, targets: list[_Target]) -> bool:
-        # Once one target is left unknown, the rest are moot.
+        # Once one target is left unknown, the rest do not matter.
         if all(self._holds_at_once(target) or self._tune(target) for target in targets):
             return True
         return not self.counterexample.any() and prove_by_cells(

@@ -24,6 +24,8 @@ from ._program import LEAST_SIDE, Array, Problem
 # From a start that is near the best: the rate, the barrier and the patience. One layer
 # behind many components gains little from splits, and each of its steps costs more.
 _WIDE, _WHEN_WIDE, _OTHERWISE = 24, (0.1, 1e-3, 0.7), (0.1, 2e-3, 1.5)
+# Past this many unstable units before the last hidden layer, a step counts as several.
+_MANY_UNITS = 512
 
 
 class _WorstCase(NamedTuple):
@@ -40,12 +42,14 @@ class _WorstCase(NamedTuple):
 class QuadraticBound:
     """A problem, and the best multipliers found for it so far."""
 
-    cost, least_steps = 1.0, 8
+    least_steps = 8
 
     def __init__(
         self, problem: Problem, start: Array | None, tuned: Problem | None = None
     ) -> None:
         self._problem, self._tuned = problem, tuned or problem.in_float32()
+        n_units = sum(len(layer.above) for layer in problem.layers[:-1])
+        self.cost = max(1.0, (n_units / _MANY_UNITS) ** 2)
         is_wide = len(problem.layers) == 1 and problem.basis.shape[1] >= _WIDE
         rate, self._barrier, self.patience = _WHEN_WIDE if is_wide else _OTHERWISE
         if start is None or not np.isfinite(start).all():

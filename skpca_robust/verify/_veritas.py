@@ -163,7 +163,7 @@ class _RowSearch:
             reason = search.steps(count := max(32, done))
             done += count
             if search.num_solutions() and cells.low.shape[1] > len(self.move):
-                return False  # A mix of columns may not reach the cell, but who knows.
+                return False  # A mix of columns may or may not reach the cell.
             # New solutions are sorted in among the old, so all are looked at again.
             solutions = map(search.get_solution, range(search.num_solutions()))
             is_clear = self._are_clear(solutions, bar)

@@ -1,4 +1,4 @@
-"""No row is proved that a grid or an integer program breaks, even by a hair."""
+"""No row is proved that a grid or an integer program refutes, even by a hair."""
 
 from dataclasses import replace
 from functools import cache
