@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
-from ._sparse import Matrix, SparseMatrix, affine
+from ._sparse import SparseMatrix, affine
 
 # A head's input, perhaps followed by later values, up to the logits.
 Activations = list[Tensor]
@@ -54,10 +54,10 @@ class DenseHead:
 
     Attacks, proofs and both kinds of training share its two passes. They are by hand,
     since autograd would double the time of a small batch. `passes` marks, for each
-    layer, the units before it that skip the activation.
+    layer, the units before it that skip the activation. A weight may be a `SparseMatrix`.
     """
 
-    layers: Sequence[tuple[Matrix, Tensor]]
+    layers: Sequence[tuple[Any, Tensor]]
     activation: str = "relu"
     n_linear: int = 0
     passes: Sequence[Tensor | None] = ()
