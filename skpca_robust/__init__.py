@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .evaluation._scorer import RobustnessScorer
     from .export._onnx._export import to_onnx
     from .export._torch import to_torch
+    from .graph._claim import UnsupportedModelError
     from .plot._changed_columns import ChangedColumnsDisplay
     from .plot._comparison import ComparisonDisplay
     from .plot._robustness_curve import RobustnessCurveDisplay
@@ -73,6 +74,7 @@ _MODULES = {
     "SearchCurveDisplay": "plot._search_curve",
     "SyntheticPCA": "transformers._synthetic",
     "Threat": "threat._threat",
+    "UnsupportedModelError": "graph._claim",
     "compare_robustness": "evaluation._compare",
     "make_pipeline": "training._pipeline",
     "privacy_report": "privacy._report",

@@ -12,7 +12,7 @@ import skpca_robust
 from skpca_robust.__main__ import main
 
 SOURCE = Path(skpca_robust.__file__).parent
-# Imports point down this list. `graph` is yet to be parted from `convert`.
+# Imports point down this list.
 LAYERS = [
     *(
         "plot",
@@ -57,8 +57,6 @@ def test_imports_point_down(layer):
             elif isinstance(node, ast.ImportFrom) and node.level in (0, depth):
                 imported.add((node.module or "skpca_robust").split(".")[0])
     assert imported
-    if layer in ("graph", "transformers"):
-        imported.discard("convert")
     assert not imported & {"skpca_robust", *LAYERS[: LAYERS.index(layer)]}
 
 

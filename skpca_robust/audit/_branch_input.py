@@ -28,11 +28,9 @@ class BranchInput(BaseEstimator):
         chosen.n_features_in_ = model.n_features_in_
         if hasattr(model, "feature_names_in_"):
             chosen.feature_names_in_ = model.feature_names_in_
-        for other, positions, route in joint.branches(
-            Rows(np.empty((0, model.n_features_in_)))
-        ):
-            if other is part:
-                chosen.fitted, chosen.is_flat = positions, np.isscalar(route.keys)
+        route = joint.routes[joint.parts.index(part)]
+        chosen.fitted = joint.take(route).origins(model.n_features_in_)
+        chosen.is_flat = np.isscalar(route.keys)
         return Step(joint.name, chosen)
 
     def fit(self, X: Any, y: Any = None) -> "BranchInput":

@@ -6,9 +6,10 @@ import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 
 from ..convert._parse import Step, transform
+from ..convert._steps import convert_steps
 from ..data._matrices import Matrix, dense, row_blocks
 from ..data._rows import Rows
-from ..graph._entry import Encoding, Reading
+from ..graph._undo import raw_columns
 from ._branch_input import BranchInput
 from ._matching import snap
 from ._raw_columns import RawColumns
@@ -182,27 +183,11 @@ def _sources(
 ) -> np.ndarray:
     """Return each output's raw column, or -1. Add those with an encoder to `encoded`."""
     for i, step in enumerate(steps):
-        is_choice = isinstance(step.estimator, BranchInput)
-        if is_choice and step.estimator.is_flat:
+        if not isinstance(step.estimator, BranchInput):
+            sources = raw_columns(convert_steps([step]), table, sources, encoded)
+        elif step.estimator.is_flat:
             return np.full(transform(steps[i:], table).width, -1)
-        output = transform([step], table)
-        if is_choice:
-            sources = sources[step.estimator.positions(table)]
-        elif step.role == "branches" and step.is_stock:
-            parts = [
-                np.full(route.width or 0, -1)
-                if np.isscalar(route.keys)
-                else _sources(
-                    part.sequence(), table.select(inputs), sources[inputs], encoded
-                )
-                for part, inputs, route in step.branches(table)
-            ]
-            sources = np.concatenate(parts)
         else:
-            if isinstance(reading := step.read(table) or Reading(), Encoding):
-                encoded.update(sources[sources >= 0].tolist())
-            if len(inputs := reading.sources(table.width)) != output.width:
-                inputs = np.full(output.width, -1)
-            sources = np.where(inputs >= 0, sources[inputs], -1)
-        table = output
+            sources = sources[step.estimator.positions(table)]
+        table = transform([step], table)
     return sources

@@ -81,7 +81,7 @@ class Release:
     def unrepeatable_step(self) -> Step | None:
         """A step that gave the PCA training rows which the members do not give again."""
         for step in _leaves(self.steps[: self.position]):
-            is_cross_fitted = any(part.entry.is_cross_fitted for part in step.walk())
+            is_cross_fitted = any(part.is_cross_fitted for part in step.walk())
             if is_cross_fitted or (step.role == "sampler" and not picks_rows(step)):
                 return step
         return None

@@ -1,4 +1,4 @@
-"""The entries of LightGBM and XGBoost, by name: neither is imported."""
+"""LightGBM and XGBoost, by name: neither is imported."""
 
 import json
 import re
@@ -12,20 +12,57 @@ import numpy as np
 from ..data._frames import category_columns
 from ..data._rounding import least_single
 from ..data._rows import Rows
-from ..graph._entry import Entry, Unreadable
-from ..graph._forest import Forest, Nodes, for_class
+from ..graph._ops import Opaque
+from ..graph._trees import Nodes, Trees, for_class
+from ._registry import trees
 
 _LOGISTIC = "binary:logistic", "multi:softprob", "multi:softmax"
 
+# Those of the scikit-learn classes, and then the library's own, with their usual aliases.
+_LIGHTGBM = """
+    boosting_type class_weight colsample_bytree importance_type learning_rate max_depth
+    min_child_samples min_child_weight min_split_gain n_estimators n_jobs num_leaves
+    objective random_state reg_alpha reg_lambda subsample subsample_for_bin subsample_freq
 
-def _lightgbm(model: Any) -> Forest | Unreadable:
+    bagging_fraction bagging_freq bagging_seed boost_from_average boosting cat_l2 cat_smooth
+    categorical_column categorical_feature cegb_penalty_split cegb_tradeoff colsample_bynode
+    data_random_seed data_sample_strategy deterministic device device_type drop_rate
+    drop_seed early_stopping early_stopping_min_delta early_stopping_round
+    early_stopping_rounds enable_bundle eta extra_seed extra_trees feature_contri
+    feature_fraction feature_fraction_bynode feature_fraction_seed feature_pre_filter
+    first_metric_only force_col_wise force_row_wise interaction_constraints is_unbalance
+    lambda_l1 lambda_l2 linear_tree max_bin max_bin_by_feature max_cat_threshold
+    max_cat_to_onehot max_delta_step max_drop max_leaves metric min_data min_data_in_bin
+    min_data_in_leaf min_data_per_group min_gain_to_split min_sum_hessian_in_leaf
+    monotone_constraints monotone_constraints_method monotone_penalty neg_bagging_fraction
+    nthread num_boost_round num_class num_iterations num_threads other_rate path_smooth
+    pos_bagging_fraction pred_early_stop scale_pos_weight seed sigmoid skip_drop top_rate
+    uniform_drop use_missing use_quantized_grad verbose verbosity xgboost_dart_mode
+    zero_as_missing
+"""
+_XGBOOST = """
+    base_score booster callbacks colsample_bylevel colsample_bynode colsample_bytree device
+    early_stopping_rounds enable_categorical eval_metric feature_types feature_weights gamma
+    grow_policy importance_type interaction_constraints learning_rate max_bin
+    max_cat_threshold max_cat_to_onehot max_delta_step max_depth max_leaves min_child_weight
+    missing monotone_constraints multi_strategy n_estimators n_jobs num_parallel_tree
+    objective random_state reg_alpha reg_lambda sampling_method scale_pos_weight subsample
+    tree_method validate_parameters verbosity
+
+    alpha eta lambda min_split_loss normalize_type nthread num_class one_drop rate_drop
+    sample_type seed skip_drop use_label_encoder
+"""
+
+
+@trees("lightgbm.LGBMClassifier", _LIGHTGBM)
+def _lightgbm(model: Any) -> Trees | Opaque:
     dump = model.booster_.dump_model()
     objective = dump.get("objective", "custom")
     n_outputs = dump["num_tree_per_iteration"]
     if objective.split()[0] not in ("binary", "multiclass", "cross_entropy"):
-        return Unreadable(f"has the objective {objective!r}")
+        return Opaque(f"has the objective {objective!r}.")
     if model.get_params().get("pred_early_stop"):
-        return Unreadable("has pred_early_stop set")
+        return Opaque("has pred_early_stop set.")
     # For each categorical feature, its categories and the code of each.
     known: dict[int, dict[Any, int]] = {}
     labels = iter(dump["pandas_categorical"] or ())
@@ -41,21 +78,19 @@ def _lightgbm(model: Any) -> Forest | Unreadable:
         known[j][code] = code
     if dump["pandas_categorical"]:
         if len(known) != len(dump["pandas_categorical"]):
-            return Unreadable(
-                "reads other columns as categories than the frame declares"
-            )
+            return Opaque("reads other columns as categories than the frame declares.")
         known = {
             j: {value: i for i, value in enumerate(next(labels))} for j in sorted(known)
         }
 
     # The dump writes 1e300 for any threshold beyond it, and the text does not.
     cuts = re.findall("^threshold=(.*)", model.booster_.model_to_string(), re.MULTILINE)
-    trees, forgets = [], set()
+    members, forgets = [], set()
     for index, info in enumerate(dump["tree_info"]):
         nodes, rows, subsets = [info["tree_structure"]], [], {}
         for i, node in enumerate(nodes):
             if "leaf_const" in node or node.get("missing_type") == "Zero":
-                return Unreadable("has linear_tree or zero_as_missing set")
+                return Opaque("has linear_tree or zero_as_missing set.")
             if "leaf_value" in node:
                 rows.append((0, 0.0, -1, -1, False, node["leaf_value"]))
                 continue
@@ -82,13 +117,13 @@ def _lightgbm(model: Any) -> Forest | Unreadable:
             np.array, zip(*rows, strict=True)
         )
         values = for_class(values, index % n_outputs, n_outputs)
-        trees.append(Nodes(feature, limit, left, right, gaps, values, subsets))
+        members.append(Nodes(feature, limit, left, right, gaps, values, subsets))
     is_plain = not dump["average_output"] and objective.partition("sigmoid:")[2] in (
         "",
         "1",
     )
-    return Forest(
-        trees,
+    return Trees(
+        members,
         partial(model.predict, raw_score=True),
         "logistic" if is_plain else "other",
         categories={j: list(codes) for j, codes in known.items()},
@@ -109,7 +144,7 @@ def _split_codes(dump: dict[str, Any]) -> Iterator[tuple[int, int]]:
                 yield node["split_feature"], int(code)
 
 
-def _lightgbm_refusal(forest: Forest, features: Rows) -> str | None:
+def _lightgbm_refusal(forest: Trees, features: Rows) -> str | None:
     # It pairs its lists of categories with a pandas frame's category columns, in order.
     expected = [] if forest.truncates_codes else list(forest.categories)
     if category_columns(features.data) != expected:
@@ -127,7 +162,9 @@ def _lightgbm_refusal(forest: Forest, features: Rows) -> str | None:
     return None
 
 
-def _xgboost(model: Any) -> Forest | Unreadable:
+@trees("xgboost.XGBClassifier", _XGBOOST)
+@trees("xgboost.XGBRFClassifier", _XGBOOST)
+def _xgboost(model: Any) -> Trees | Opaque:
     booster = model.get_booster()
     if hasattr(model, "best_iteration"):
         booster = booster[: model.best_iteration + 1]
@@ -138,22 +175,20 @@ def _xgboost(model: Any) -> Forest | Unreadable:
         or name not in _LOGISTIC
         or not np.isnan(model.missing)
     ):
-        return Unreadable(
-            "is not a booster of trees with a logistic loss and missing=nan"
-        )
+        return Opaque("is not a booster of trees with a logistic loss and missing=nan.")
     # Dropout leaves a weight on each tree. From 3.4 on, it is saved beside them.
     outer, dump = dump, dump.get("gbtree", dump)["model"]
     weights = (outer | dump).get("weight_drop") or [1.0] * len(dump["trees"])
     n_outputs = max(int(learner["learner_model_param"]["num_class"]), 1)
     if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in dump["trees"]):
-        return Unreadable("has several outputs in a leaf")
+        return Opaque("has several outputs in a leaf.")
     categories = {}
     for j in [j for j, kind in enumerate(learner["feature_types"]) if kind == "c"]:
         stored = (dump.get("cats", {}).get("enc") or {j: {"values": []}})[j]
         values = stored["values"]
         if not values or ("offsets" in stored and min(values) < 0):
-            return Unreadable(
-                "does not store its categories whole, as when they are not ASCII"
+            return Opaque(
+                "does not store its categories whole, as when they are not ASCII."
             )
         cuts = pairwise(stored.get("offsets", ()))
         categories[j] = [bytes(values[a:b]).decode() for a, b in cuts] or values
@@ -173,11 +208,11 @@ def _xgboost(model: Any) -> Forest | Unreadable:
         values = for_class(cuts * np.float32(weight), k, n_outputs)
         return Nodes(feature, least_single(cuts), left, right, gaps, values, subsets)
 
-    trees = list(map(read, dump["trees"], dump["tree_info"], weights))
+    members = list(map(read, dump["trees"], dump["tree_info"], weights))
     real = partial(model.predict, output_margin=True)
     # To it, a sparse matrix's zeros are gaps.
-    return Forest(
-        trees,
+    return Trees(
+        members,
         real,
         dtype="f",
         categories=categories,
@@ -186,7 +221,7 @@ def _xgboost(model: Any) -> Forest | Unreadable:
     )
 
 
-def _xgboost_refusal(forest: Forest, features: Rows) -> str | None:
+def _xgboost_refusal(forest: Trees, features: Rows) -> str | None:
     # It takes numbers for its categories' positions, and other categories for numbers.
     own = list(forest.categories)
     is_coded = own and (not features.is_frame or (features.dtypes[own] != "O").any())
@@ -198,10 +233,3 @@ def _xgboost_refusal(forest: Forest, features: Rows) -> str | None:
     if any(isinstance(v, bytes | tuple) for j in own for v in features.column(j)):
         return "XGBoost stores categories as text or integers: convert them, and refit."
     return None
-
-
-ENTRIES = {
-    "lightgbm.LGBMClassifier": Entry(scores=_lightgbm),
-    "xgboost.XGBClassifier": Entry(scores=_xgboost),
-    "xgboost.XGBRFClassifier": Entry(scores=_xgboost),
-}

@@ -1,124 +1,112 @@
-"""The entries of the classifiers whose scores are dense layers."""
+"""The classifiers whose scores are dense layers."""
 
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn import linear_model, naive_bayes, svm
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
 
 from ..data._matrices import dense, float_dtype
 from ..data._rounding import rounding_factor
-from ..data._rows import Rows
-from ..graph._entry import Entry, Mixing, Reading, Scores, Unreadable, nothing
+from ..graph._ops import Linear, Opaque
+from ._parse import parse
+from ._projections import DISCRIMINANT_SETTINGS
+from ._registry import classifier, converted
+from ._scores import Scores
 
-_LINEAR_MODELS = (
-    *("LogisticRegression", "LogisticRegressionCV", "RidgeClassifier"),
-    *(
-        "RidgeClassifierCV",
-        "SGDClassifier",
-        "Perceptron",
-        "PassiveAggressiveClassifier",
-    ),
+_LINEAR = "fit_intercept class_weight max_iter tol random_state"
+_LOGISTIC = f"{_LINEAR} penalty dual intercept_scaling solver verbose n_jobs"
+_STOCHASTIC = f"""{_LINEAR} shuffle verbose n_jobs early_stopping validation_fraction
+    n_iter_no_change warm_start"""
+_KERNEL = """kernel degree gamma coef0 shrinking probability tol cache_size class_weight
+    verbose max_iter decision_function_shape break_ties random_state"""
+_COUNTS = "alpha force_alpha fit_prior class_prior"
+
+
+@classifier(linear_model.LogisticRegression, f"{_LOGISTIC} C l1_ratio warm_start")
+@classifier(
+    linear_model.LogisticRegressionCV,
+    f"{_LOGISTIC} Cs l1_ratios cv scoring refit use_legacy_attributes",
 )
+@classifier(linear_model.RidgeClassifier, f"{_LINEAR} alpha copy_X solver positive")
+@classifier(
+    linear_model.RidgeClassifierCV,
+    "alphas fit_intercept scoring cv class_weight store_cv_results",
+)
+@classifier(
+    linear_model.SGDClassifier,
+    f"{_STOCHASTIC} loss penalty alpha l1_ratio epsilon learning_rate eta0 power_t average",
+)
+@classifier(linear_model.Perceptron, f"{_STOCHASTIC} penalty alpha l1_ratio eta0")
+# By name, since scikit-learn is about to remove it.
+@classifier("sklearn.PassiveAggressiveClassifier", f"{_STOCHASTIC} C loss average")
+@classifier(
+    svm.LinearSVC,
+    f"{_LINEAR} penalty loss dual C multi_class intercept_scaling verbose",
+)
+@classifier(LinearDiscriminantAnalysis, DISCRIMINANT_SETTINGS)
+def _linear(model: Any) -> Scores | Opaque:
+    is_logistic = getattr(model, "loss", "") != "modified_huber"
+    return Scores.of_layers([_layer(model)], is_logistic=is_logistic)
 
 
-class FittedNetwork:
-    """One of this library's classifiers: `coefs_` and `intercepts_`, or `module_`."""
-
-    classes_: np.ndarray
-    bottleneck_: int | None
-
-
-def _linear(model: Any) -> Scores:
+def _layer(model: Any) -> tuple[np.ndarray, np.ndarray]:
     weights = np.atleast_2d(dense(model.coef_, float_dtype(model.coef_))).T
-    layers = [(weights, np.zeros(weights.shape[1]) + model.intercept_)]
-    return Scores(layers, is_logistic=getattr(model, "loss", "") != "modified_huber")
+    return weights, np.zeros(weights.shape[1]) + model.intercept_
 
 
-def _support_vectors(model: Any) -> Scores | None:
+@classifier(svm.SVC, f"{_KERNEL} C")
+@classifier(svm.NuSVC, f"{_KERNEL} nu")
+def _support_vectors(model: Any) -> Scores | Opaque | None:
     if model.kernel != "linear" or len(model.classes_) > 2:
         return None
     # It sums over its vectors, whose terms may cancel in `coef_`, as they do here.
     terms = dense(abs(model.dual_coef_) @ abs(model.support_vectors_)).T
     counts = len(model.support_), len(terms)
     slack = 2 * terms * sum(rounding_factor(n, "d") for n in counts), np.zeros(1)
-    return replace(_linear(model), slack=[slack], is_logistic=False)
+    return Scores.of_layers([_layer(model)], slack=slack, is_logistic=False)
 
 
-def _one_against_rest(model: Any) -> Scores | None:
-    parts = [
-        ENTRIES.get(type(part), Entry()).scores(part) for part in model.estimators_
-    ]
-    known = [p for p in parts if isinstance(p, Scores) and p.method == Scores.method]
-    if len(known) < len(parts) or any(len(part.layers) > 1 for part in known):
+@classifier(OneVsRestClassifier, "estimator n_jobs verbose")
+def _one_against_rest(model: Any) -> Scores | Opaque | None:
+    parts = [converted("classifier", parse(part)) for part in model.estimators_]
+    if not all(map(_is_one_margin, parts)):
         return None
-    weights, biases = map(
-        np.hstack, zip(*(part.layers[0] for part in known), strict=True)
-    )
-    terms = np.hstack([p.slack[0][0] if p.slack else 0 * p.layers[0][0] for p in known])
-    slack, is_logistic = [(terms, 0 * biases)], all(part.is_logistic for part in known)
-    return Scores([(weights, biases)], slack=slack, is_logistic=is_logistic)
+    ops: list[Linear] = [part.ops[0] for part in parts]
+    weights = np.column_stack([op.factors[0] @ [-1, 1] for op in ops])
+    biases = np.array([op.offset @ np.array([-1, 1]) for op in ops])
+    none = np.zeros((len(weights), 1))
+    terms = np.hstack([op.slack[0] if op.slack else none for op in ops])
+    found = Scores.of_layers([(weights, biases)], slack=(terms, 0 * biases))
+    if isinstance(found, Opaque):
+        return found
+    is_logistic = all(part.is_logistic for part in parts)
+    return found._replace(dtype=min(p.dtype for p in parts), is_logistic=is_logistic)
 
 
-def _counts(model: Any) -> Scores:
+def _is_one_margin(part: Any) -> bool:
+    is_dense = isinstance(part, Scores) and part.method == "decision_function"
+    return is_dense and len(part.ops) == 1
+
+
+@classifier(naive_bayes.MultinomialNB, _COUNTS)
+@classifier(naive_bayes.ComplementNB, f"{_COUNTS} norm")
+def _counts(model: Any) -> Scores | Opaque:
     prior = model.class_log_prior_ * (type(model) is naive_bayes.MultinomialNB)
-    return Scores([(model.feature_log_prob_.T, prior)], "predict_joint_log_proba")
+    layers = [(model.feature_log_prob_.T, prior)]
+    return Scores.of_layers(layers, method="predict_joint_log_proba")
 
 
-def _discriminants(step: Any, given: Rows) -> Reading:
-    count = len(step.explained_variance_ratio_)
-    return Mixing((step.scalings_[:, :count],), getattr(step, "xbar_", 0.0))
-
-
-def dense_layers(model: Any) -> Scores | None:
-    """Read one of our classifiers, an MLPClassifier, or a subclass of either."""
-    if not isinstance(model, FittedNetwork | MLPClassifier) or hasattr(
-        model, "module_"
-    ):
-        return None
-    layers = list(zip(model.coefs_, model.intercepts_, strict=True))  # type: ignore[union-attr]
-    if isinstance(model, FittedNetwork):
-        return Scores(layers, n_linear=1 if model.bottleneck_ is None else 2)
-    if model.activation == "identity":
-        return Scores(layers, "predict_proba", len(layers))
-    return Scores(layers, "predict_proba", activation=model.activation)
-
-
-# Around one classifier of two classes, these are seen through.
-_rule = partial(
-    Entry,
-    scores=lambda it: Unreadable(
-        "calibrates several models, or more than two classes, which is no shift of a "
-        "margin. For two classes, use ensemble=False"
-    ),
+@classifier(
+    MLPClassifier,
+    """hidden_layer_sizes activation solver alpha batch_size learning_rate power_t max_iter
+    learning_rate_init shuffle random_state tol verbose warm_start momentum max_fun epsilon
+    nesterovs_momentum early_stopping validation_fraction beta_1 beta_2 n_iter_no_change""",
+    guides_attacks=True,
 )
-ENTRIES: dict[type, Entry] = {
-    **{
-        getattr(linear_model, name): Entry(scores=_linear)
-        for name in _LINEAR_MODELS
-        if hasattr(linear_model, name)
-    },
-    svm.LinearSVC: Entry(scores=_linear),
-    svm.SVC: Entry(scores=_support_vectors),
-    svm.NuSVC: Entry(scores=_support_vectors),
-    LinearDiscriminantAnalysis: Entry(_discriminants, scores=_linear),
-    naive_bayes.MultinomialNB: Entry(scores=_counts),
-    naive_bayes.ComplementNB: Entry(scores=_counts),
-    OneVsRestClassifier: Entry(scores=_one_against_rest),
-    MLPClassifier: Entry(scores=dense_layers),
-    FittedNetwork: Entry(scores=dense_layers, covers_subclasses=True),
-    # It fits the classifier that it holds once, and that one is judged by itself.
-    FixedThresholdClassifier: _rule(
-        wraps=lambda it: [getattr(it, "estimator_", it.estimator)], stores=nothing
-    ),
-    TunedThresholdClassifierCV: _rule(wraps=lambda it: [it.estimator_]),
-    CalibratedClassifierCV: _rule(
-        wraps=lambda it: [fold.estimator for fold in it.calibrated_classifiers_]
-    ),
-}
+def _perceptron(model: Any) -> Scores | Opaque:
+    layers = list(zip(model.coefs_, model.intercepts_, strict=True))
+    n_linear = len(layers) if model.activation == "identity" else 1
+    return Scores.of_layers(layers, n_linear, model.activation, method="predict_proba")

@@ -1,81 +1,148 @@
-"""The entries of the steps that keep the columns apart."""
+"""The steps that keep the columns apart."""
 
 import warnings
-from functools import partial
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from scipy import special
-from sklearn import impute, preprocessing
-from sklearn.feature_selection import SelectorMixin
+from sklearn import feature_selection, impute, preprocessing
 
-from ..data._frames import like
 from ..data._rows import Rows
-from ..graph._entry import (
-    PLAIN_COLUMNS,
-    Binning,
-    Entry,
-    Increasing,
-    Reading,
-    Scaling,
-    Selection,
-    Unreadable,
-    nothing,
+from ..graph._ops import (
+    Bins,
+    Fill,
+    Linear,
+    Monotone,
+    Op,
+    Opaque,
+    Take,
     precision_of_output,
 )
+from ..transformers._schema_parts import MissingFlags, Ranges
+from ._registry import transformer
 
-_INCREASING_FUNCTIONS = (
+INCREASING_FUNCTIONS = (
     *(np.log, np.log1p, np.log2, np.log10, np.sqrt, np.cbrt, np.exp, np.expm1),
     *(np.arcsinh, np.arctan, np.tanh, special.expit, special.logit),
 )
 _FILLER = "missing_value"
-_scaler = partial(
-    Entry,
-    stores=lambda _: (
-        "stores exact statistics of each column: use DPPCA(standardize=True)"
-    ),
+
+
+def _dividing(step: Any, scale: Any, centre: Any = None) -> Linear:
+    scale = np.broadcast_to(scale, step.n_features_in_)
+    centre = 0.0 if centre is None else centre
+
+    def on_sparse(op: Op, given: Rows) -> Op | None:
+        # A sparse matrix is multiplied by the reciprocal, rounded to the scale's own type.
+        if not given.is_sparse:
+            return None
+        return replace(op, factors=Linear.diagonal(1 / scale).factors)  # type: ignore[call-arg]
+
+    return Linear.diagonal(1 / scale.astype(np.float64), centre, variant=on_sparse)
+
+
+@transformer(preprocessing.StandardScaler, "copy with_mean with_std")
+def _standard(step: Any) -> Op:
+    return _dividing(step, step.scale_ if step.with_std else 1, step.mean_)
+
+
+@transformer(
+    preprocessing.RobustScaler,
+    "with_centering with_scaling quantile_range copy unit_variance",
 )
+def _robust(step: Any) -> Op:
+    return _dividing(step, step.scale_ if step.with_scaling else 1, step.center_)
 
 
-def _scaling(scale: Any, given: Rows, centre: Any = None) -> Scaling:
-    scale = np.asarray(scale)
-    # A sparse matrix is multiplied by the reciprocal, rounded to the scale's own type.
-    gain = 1 / (scale if given.is_sparse else scale.astype(np.float64))
-    return Scaling(gain, 0.0 if centre is None else centre)
+@transformer(preprocessing.MaxAbsScaler, "copy clip")
+def _max_abs(step: Any) -> Op:
+    scaling = _dividing(step, step.scale_)
+    if not step.clip:
+        return scaling
+    return Monotone([replace(scaling, offset=np.zeros(1)), ("clip", -1, 1)])
 
 
-def _min_max(step: Any, given: Rows) -> Reading:
-    if step.clip:
-        return Increasing(np.abs(step.min_))
-    return Scaling(step.scale_, step.data_min_)
+@transformer(preprocessing.MinMaxScaler, "feature_range copy clip")
+def _min_max(step: Any) -> Op:
+    scaling = Linear.diagonal(step.scale_, step.data_min_)
+    if not step.clip:
+        return scaling
+    scaling = replace(scaling, offset=np.array(step.feature_range[:1], float))
+    return Monotone([scaling, ("clip", *step.feature_range)], np.abs(step.min_))
 
 
-def _power(step: Any, given: Rows) -> Reading:
+@transformer(preprocessing.PowerTransformer, "method standardize copy")
+def _power(step: Any) -> Op:
     # Before it is standardised, the function is 0 here.
-    root = np.full((1, given.width), float(step.method == "box-cox"))
-    return Increasing(abs(Rows(step.transform(like(given.data, root))).numbers()[0]))
+    root = np.full((1, step.n_features_in_), float(step.method == "box-cox"))
+    with warnings.catch_warnings(action="ignore"):  # Of a row without names.
+        return Monotone(shift=abs(Rows(step.transform(root)).numbers()[0]))
 
 
-def _quantiles(step: Any, given: Rows) -> Reading:
-    is_normal = step.output_distribution == "normal"
-    if given.is_sparse and (is_normal or (step.quantiles_[0] < 0).any()):
-        return Unreadable(
-            "maps a sparse matrix's zeros otherwise than a dense array's, so it is not "
-            "increasing there. Give it dense rows, or fit it on sparse ones with "
+@transformer(
+    preprocessing.QuantileTransformer,
+    "n_quantiles output_distribution ignore_implicit_zeros subsample random_state copy",
+)
+def _quantiles(step: Any) -> Op:
+    def on_sparse(op: Op, given: Rows) -> Op | None:
+        is_normal = step.output_distribution == "normal"
+        if not (given.is_sparse and (is_normal or (step.quantiles_[0] < 0).any())):
+            return None
+        reason = (
+            f"{op.source} maps a sparse matrix's zeros otherwise than a dense array's, so "
+            "it is not increasing there. Give it dense rows, or fit it on sparse ones with "
             "output_distribution='uniform'."
         )
-    return Increasing(1.0)
+        return Opaque(reason, source=op.source)
+
+    return Monotone(shift=1.0, variant=on_sparse)
 
 
-def _bins(step: Any, given: Rows) -> Reading:
+@transformer(preprocessing.Binarizer, "threshold copy")
+def _binarizer(step: Any) -> Op:
+    return Monotone([("above", step.threshold)], jumps=True)
+
+
+@transformer(
+    preprocessing.KBinsDiscretizer,
+    "n_bins encode strategy quantile_method dtype subsample random_state",
+)
+def _bins(step: Any) -> Op:
     if step.encode == "ordinal":
-        return Increasing()
-    return Binning(np.repeat(np.arange(len(step.n_bins_)), step.n_bins_))
+        return Monotone()
+    return Bins(np.repeat(np.arange(len(step.n_bins_)), step.n_bins_))
 
 
-def _clips_to_numbers(step: Any) -> bool:
+@transformer(
+    preprocessing.FunctionTransformer,
+    """func inverse_func validate accept_sparse check_inverse feature_names_out kw_args
+    inv_kw_args""",
+)
+def _function(step: Any) -> Op:
+    if step.func is None:
+        return Take()
+    if clips_to_numbers(step):
+        ends = {name.removeprefix("a_"): end for name, end in step.kw_args.items()}
+        return Monotone(
+            [("clip", ends.get("min"), ends.get("max"))],
+            precision=_function_precision,
+            variant=lambda op, given: _if_clip_widens(op, given, step.kw_args),
+        )
+    if step.kw_args or not any(step.func is known for known in INCREASING_FUNCTIONS):
+        name = getattr(step.func, "__name__", "a function")
+        reason = (
+            f"applies {name}, which is not known. Pass one of NumPy's increasing functions "
+            "itself, such as np.log1p, with no arguments."
+        )
+        return Opaque(reason, is_unlisted=True)
+    return Monotone([(step.func.__name__,)], precision=_function_precision)
+
+
+def clips_to_numbers(step: Any) -> bool:
+    """Whether a FunctionTransformer is NumPy's clip, with a number for each end."""
     ends = step.kw_args if step.func is np.clip else None
     return bool(ends) and all(
         name in ("a_min", "a_max", "min", "max") and isinstance(end, Real | None)
@@ -90,33 +157,19 @@ def _extremes(dtype: np.dtype) -> np.ndarray:
     return np.array([limits.min, limits.max], dtype)
 
 
-def _clip_widens(step: Any, given: Rows) -> str | None:
+def _if_clip_widens(op: Op, given: Rows, ends: dict[str, Any]) -> Op | None:
     """In pandas, one clipped row decides the dtype in which later steps compute on all."""
-    if not is_pandas_dataframe(given.data):
-        return None
-    for dtype in map(np.dtype, sorted({*given.dtypes} & {*"?bBhHiIef"})):
-        extremes = type(given.data)(_extremes(dtype))
+    narrow = {*given.dtypes} & {*"?bBhHiIef"} if is_pandas_dataframe(given.data) else ()
+    for dtype in map(np.dtype, sorted(narrow)):
         with warnings.catch_warnings(action="ignore"):
-            clipped = np.clip(extremes, **step.kw_args)
+            clipped = np.clip(type(given.data)(_extremes(dtype)), **ends)
         if Rows(clipped).dtypes[0] != dtype.char:
-            return (
-                f"pandas widens a column of {dtype} only if some row of the batch is "
-                "clipped. Cast X to float64."
+            reason = (
+                f"In {op.source}, pandas widens a column of {dtype} only if some row of "
+                "the batch is clipped. Cast X to float64."
             )
+            return Opaque.inexact(reason, op)
     return None
-
-
-def _function_assumes(step: Any) -> str | None:
-    return None if step.func is None else PLAIN_COLUMNS
-
-
-def _function(step: Any, given: Rows) -> Reading | None:
-    if step.func is None:
-        return Selection(np.arange(given.width))
-    if _clips_to_numbers(step):
-        return Increasing(doubt=_clip_widens(step, given))
-    is_increasing = any(step.func is known for known in _INCREASING_FUNCTIONS)
-    return Increasing() if is_increasing and not step.kw_args else None
 
 
 def _function_precision(given: Rows, output: Rows) -> np.dtype:
@@ -127,147 +180,95 @@ def _function_precision(given: Rows, output: Rows) -> np.dtype:
     return precision_of_output(given, output)
 
 
-def _function_stores(step: Any) -> str | None:
-    # np.frompyfunc makes a ufunc of any function.
-    name = getattr(step.func, "__name__", "")
-    is_stock = any(getattr(home, name, None) is step.func for home in (np, special))
-    is_ufunc = is_stock and isinstance(step.func, np.ufunc)
-    is_elementwise = is_ufunc and step.func.signature is None
-    is_plain = (is_elementwise and not step.kw_args) or _clips_to_numbers(step)
-    if step.func is None or is_plain:
-        return None
-    return "its function may mix rows or hold their values: if not, name it in public"
-
-
-def _function_mixes(step: Any) -> str | None:
-    if step.func is np.square:
-        return "np.square multiplies a sparse matrix by itself: give it dense rows"
-    return None
-
-
-def _imputer(step: Any, given: Rows) -> Reading:
-    kept = [step.keep_empty_features or not _is_nan(s) for s in step.statistics_]
-    n_flags = len(step.indicator_.features_) if step.add_indicator else 0
-    inputs = np.r_[np.flatnonzero(kept), np.full(n_flags, -1)]
+@transformer(
+    impute.SimpleImputer,
+    "missing_values strategy fill_value copy add_indicator keep_empty_features",
+)
+def _imputer(step: Any) -> Op:
+    values = step.statistics_
+    kept = np.flatnonzero([step.keep_empty_features or not _is_nan(v) for v in values])
     makes_up = step.strategy == "constant" and step.fill_value is None
-    filler = _FILLER if makes_up and _FILLER in step.statistics_.tolist() else None
-    return Selection(inputs, _gap(step), filler, doubt=_imputer_truncates(step, given))
+    return Fill(
+        kept,
+        values,
+        step.indicator_.features_ if step.add_indicator else kept[:0],
+        *_marker(step),
+        _FILLER if makes_up and _FILLER in values.tolist() else None,
+        variant=lambda op, given: _if_fill_truncates(op, given, step),
+    )
 
 
-def _imputer_truncates(step: Any, given: Rows) -> str | None:
+def _if_fill_truncates(op: Fill, given: Rows, step: Any) -> Op | None:
     """Two strategies write into X's own dtype, which one fraction or null changes."""
-    if step.strategy not in ("constant", "most_frequent") or _gap(step) is None:
+    if step.strategy not in ("constant", "most_frequent") or op.marker is None:
         return None
     dtype = np.result_type(*map(np.dtype, set(given.dtypes)))
     if step._fit_dtype.kind != "f" or dtype.kind not in "iu":
         return None
-    fills = np.nan_to_num(step.statistics_.astype(float))
-    limits = np.iinfo(dtype)
+    fills, limits = np.nan_to_num(op.values.astype(float)), np.iinfo(dtype)
     if ((fills % 1 == 0) & (limits.min <= fills) & (fills <= limits.max)).all():
         return None
-    return "a table of integers cannot hold what fills its gaps. Cast X to float64."
-
-
-def _imputer_stores(step: Any) -> str | None:
-    """Hold the settings to the fitted state, since they may have changed since."""
-    fills = [0, _FILLER] if step.fill_value is None else [step.fill_value]
-    statistics = step.statistics_.tolist()
-    is_constant = all(value in fills or value != value for value in statistics)
-    if step.strategy != "constant" or not is_constant:
-        return "stores a statistic of each column: use strategy='constant', and refit"
-    if step.indicator_ is not None:
-        return "its indicator learned which columns have gaps"
-    if not step.keep_empty_features or any(value != value for value in statistics):
-        return (
-            "learned which columns are empty: set keep_empty_features=True, and refit"
-        )
-    return _imputer_widens(step) if step._fit_dtype.kind in "biu" else None
-
-
-def _imputer_will_store(step: Any) -> str | None:
-    if (
-        step.strategy == "constant"
-        and step.keep_empty_features
-        and not step.add_indicator
-    ):
-        return None
-    return "learns from the rows unless strategy='constant', keep_empty_features=True"
-
-
-def _imputer_widens(step: Any) -> str | None:
-    """One null turns a frame's integers into floats: narrow ones, into float32."""
-    if _gap(step) is None and (dtype := step._fit_dtype).char in "?bBhHiIlLqQef":
-        return (
-            f"a gap may decide that its columns are {dtype}: cast to float64, and refit"
-        )
-    return None
-
-
-def _imputer_assumes(step: Any) -> str | None:
-    """Wide integers with a null look like floats. Without it, their dtype is stored."""
-    if _gap(step) is None and step._fit_dtype.kind == "f":
-        return "no imputed column held integers; if one did, cast to float64 and refit"
-    return None
-
-
-def _indicator_stores(step: Any) -> str | None:
-    is_whole = step.features == "all" and (
-        not hasattr(step, "features_") or len(step.features_) == step.n_features_in_
+    reason = (
+        f"In {op.source}, a table of integers cannot hold what fills its missing values. "
+        "Cast X to float64."
     )
-    return None if is_whole else "learned which columns have gaps: use features='all'"
+    return Opaque.inexact(reason, op)
+
+
+@transformer(impute.MissingIndicator, "missing_values features sparse error_on_new")
+def _indicator(step: Any) -> Op:
+    return Fill(np.arange(0), np.empty(0), np.asarray(step.features_), *_marker(step))
+
+
+_ANY_MISSING = "<NA>", "nan", "None"
+
+
+def _marker(step: Any) -> tuple[Any, tuple[str, ...]]:
+    """Return the value besides NaN that it takes for missing, and that as text."""
+    value = step.missing_values
+    # scikit-learn takes pandas.NA to stand for a missing value of any kind.
+    spellings = _ANY_MISSING if str(value) == "<NA>" else (str(value),)
+    return value if np.isscalar(value) and not _is_nan(value) else None, spellings
 
 
 def _is_nan(value: Any) -> bool:
     return isinstance(value, float | np.floating) and bool(np.isnan(value))
 
 
-def _gap(step: Any) -> Any:
-    value = step.missing_values
-    return value if np.isscalar(value) and not _is_nan(value) else None
+@transformer(feature_selection.VarianceThreshold, "threshold")
+@transformer(feature_selection.SelectKBest, "score_func k")
+@transformer(feature_selection.SelectPercentile, "score_func percentile")
+@transformer(feature_selection.SelectFdr, "score_func alpha")
+@transformer(feature_selection.SelectFpr, "score_func alpha")
+@transformer(feature_selection.SelectFwe, "score_func alpha")
+@transformer(feature_selection.GenericUnivariateSelect, "score_func mode param")
+@transformer(
+    feature_selection.SelectFromModel,
+    "estimator threshold prefit norm_order max_features importance_getter",
+)
+@transformer(
+    feature_selection.RFE,
+    "estimator n_features_to_select step verbose importance_getter",
+)
+@transformer(
+    feature_selection.RFECV,
+    "estimator step min_features_to_select cv scoring verbose n_jobs importance_getter",
+)
+@transformer(
+    feature_selection.SequentialFeatureSelector,
+    "estimator n_features_to_select tol direction scoring cv n_jobs",
+)
+def _selector(step: Any) -> Op:
+    return Take(step.get_support(indices=True))
 
 
-ENTRIES = {
-    preprocessing.StandardScaler: _scaler(
-        lambda it, given: _scaling(it.scale_ if it.with_std else 1, given, it.mean_)
-    ),
-    preprocessing.RobustScaler: _scaler(
-        lambda it, given: _scaling(
-            it.scale_ if it.with_scaling else 1, given, it.center_
-        )
-    ),
-    preprocessing.MaxAbsScaler: _scaler(
-        lambda it, given: Increasing() if it.clip else _scaling(it.scale_, given)
-    ),
-    preprocessing.MinMaxScaler: _scaler(_min_max),
-    preprocessing.PowerTransformer: Entry(_power),
-    preprocessing.QuantileTransformer: Entry(_quantiles),
-    preprocessing.FunctionTransformer: Entry(
-        _function,
-        precision=_function_precision,
-        stores=_function_stores,
-        stores_of_sparse=_function_mixes,
-        assumes_of_frames=_function_assumes,
-        keeps_index=lambda step: not (step.validate or _function_stores(step)),
-    ),
-    preprocessing.Binarizer: Entry(
-        lambda step, _: Increasing(jumps=True), stores=nothing
-    ),
-    preprocessing.KBinsDiscretizer: Entry(_bins),
-    impute.SimpleImputer: Entry(
-        _imputer,
-        stores=_imputer_stores,
-        will_store=_imputer_will_store,
-        stores_of_frames=_imputer_widens,
-        assumes_of_frames=_imputer_assumes,
-        keeps_dtype=True,
-    ),
-    impute.MissingIndicator: Entry(
-        lambda step, _: Selection(np.full(len(step.features_), -1), _gap(step)),
-        stores=_indicator_stores,
-        density=lambda step: None if step.sparse == "auto" else (1 - step.sparse, 1),
-    ),
-    SelectorMixin: Entry(
-        lambda step, _: Selection(step.get_support(indices=True)),
-        covers_subclasses=True,
-    ),
-}
+@transformer(Ranges)
+def _ranges(step: Ranges) -> Op:
+    width = step.high - step.low
+    return Monotone([("rescale", step.low, width), ("fill", 0.0), ("clip", 0, 1)], 1.0)
+
+
+@transformer(MissingFlags)
+def _missing_flags(step: MissingFlags) -> Op:
+    flags = np.arange(step.width)
+    return Fill(flags[:0], np.empty(0), flags, None, _ANY_MISSING, None, step.words)

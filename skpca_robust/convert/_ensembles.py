@@ -1,6 +1,5 @@
-"""The entries of scikit-learn's trees."""
+"""scikit-learn's trees."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,19 @@ from sklearn.dummy import DummyClassifier
 
 from ..data._frames import as_objects
 from ..data._rounding import least_single
-from ..graph._entry import Entry, Unreadable
-from ..graph._forest import Forest, Nodes, for_class
+from ..graph._ops import Opaque
+from ..graph._trees import Nodes, Trees, for_class
+from ._registry import trees
+
+_TREE = """criterion max_depth min_samples_split min_samples_leaf min_weight_fraction_leaf
+    max_features random_state max_leaf_nodes min_impurity_decrease ccp_alpha"""
+_VOTER = f"{_TREE} class_weight monotonic_cst"
+_FOREST = (
+    f"{_VOTER} n_estimators bootstrap oob_score n_jobs verbose warm_start max_samples"
+)
+_BOOSTER = (
+    "loss learning_rate verbose warm_start validation_fraction n_iter_no_change tol"
+)
 
 
 def _nodes(model: Any, values: np.ndarray) -> Nodes:
@@ -21,19 +31,27 @@ def _nodes(model: Any, values: np.ndarray) -> Nodes:
     return Nodes(nodes.feature, limit, *sides, values)
 
 
-def _votes(model: Any) -> Forest | None:
+@trees(tree.DecisionTreeClassifier, f"{_VOTER} splitter")
+@trees(tree.ExtraTreeClassifier, f"{_VOTER} splitter")
+@trees(ensemble.RandomForestClassifier, _FOREST)
+@trees(ensemble.ExtraTreesClassifier, _FOREST)
+def _votes(model: Any) -> Trees | None:
     if model.n_outputs_ > 1:
         return None
     members = getattr(model, "estimators_", [model])
-    trees = [_nodes(member, member.tree_.value[:, 0]) for member in members]
-    return Forest(trees, model.predict_proba, "vote")
+    found = [_nodes(member, member.tree_.value[:, 0]) for member in members]
+    return Trees(found, model.predict_proba, "vote")
 
 
-def _boosting(model: Any) -> Forest | Unreadable:
+@trees(
+    ensemble.GradientBoostingClassifier,
+    f"{_TREE} {_BOOSTER} n_estimators subsample init",
+)
+def _boosting(model: Any) -> Trees | Opaque:
     prior = isinstance(model.init_, DummyClassifier) and model.init_.strategy == "prior"
     if not (prior or isinstance(model.init_, str)):
-        return Unreadable("starts from an init that is not a constant")
-    trees = [
+        return Opaque("starts from an init that is not a constant.")
+    found = [
         _nodes(
             member, for_class(model.learning_rate * member.tree_.value, k, len(stage))
         )
@@ -41,11 +59,17 @@ def _boosting(model: Any) -> Forest | Unreadable:
         for k, member in enumerate(stage)
     ]
     link: Any = "logistic" if model.loss == "log_loss" else "other"
-    return Forest(trees, model.decision_function, link)
+    return Trees(found, model.decision_function, link)
 
 
-def _histograms(model: Any) -> Forest:
-    """Read private attributes, since there are no others. The tripwire guards this."""
+@trees(
+    ensemble.HistGradientBoostingClassifier,
+    f"""{_BOOSTER} max_iter max_leaf_nodes max_depth min_samples_leaf l2_regularization
+    max_features max_bins categorical_features monotonic_cst interaction_cst early_stopping
+    scoring random_state class_weight""",
+)
+def _histograms(model: Any) -> Trees:
+    """Read private attributes, as there are no others. The conversion check guards it."""
     order, categories = np.arange(model.n_features_in_), {}
     if model.is_categorical_ is not None:
         # It encodes these columns, and puts them first.
@@ -70,24 +94,13 @@ def _histograms(model: Any) -> Forest:
             feature, limit, left, nodes["right"].astype(int), gap, values, subsets
         )
 
-    trees = [read(one, k) for stage in model._predictors for k, one in enumerate(stage)]
+    found = [read(one, k) for stage in model._predictors for k, one in enumerate(stage)]
     # To it, None is a category and NaN is a gap. `Rows` does not tell them apart.
     has_none = any(None in values for values in categories.values())
-    return Forest(
-        trees,
+    return Trees(
+        found,
         model.decision_function,
         categories=categories,
         own_codes=model._preprocessor.transform if has_none else None,
         names=getattr(model, "feature_names_in_", ()) if categories else (),
     )
-
-
-_voting = partial(Entry, scores=_votes)
-ENTRIES = {
-    tree.DecisionTreeClassifier: _voting(),
-    tree.ExtraTreeClassifier: _voting(),
-    ensemble.RandomForestClassifier: _voting(),
-    ensemble.ExtraTreesClassifier: _voting(),
-    ensemble.GradientBoostingClassifier: Entry(scores=_boosting),
-    ensemble.HistGradientBoostingClassifier: Entry(scores=_histograms),
-}

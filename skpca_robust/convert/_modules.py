@@ -1,22 +1,22 @@
-"""Read a torch module as dense layers, by recording what it does to some rows.
+"""Convert a torch module to ops, by recording what it does to some rows.
 
 torch.fx would do, but it patches every module in the process while it traces.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..data._matrices import dense
-from ..data._rounding import rounding_factor
-from ..graph._entry import Factor, Scores, Unreadable
+from ..graph._convolution import Convolution
+from ..graph._ops import Branch, Join, Linear, Max, Op, Take
+from ._torch_functions import FUNCTIONS, Call, is_squash
 
 _LOOKS = {
     "shape",
@@ -29,93 +29,99 @@ _LOOKS = {
     "device",
     "requires_grad",
 }
-_KEEPS = {
-    *("flatten", "unflatten", "view", "reshape", "squeeze", "unsqueeze", "getitem"),
-    *("to", "float", "double", "type", "contiguous", "clone", "detach", "dropout"),
-}
-_SCALES = {"batch_norm", "add", "sub", "rsub", "mul", "div", "neg"}
 _SQUASHES = {"softmax", "log_softmax", "sigmoid"}
+# A proof holds each layer as a sparse matrix, at 12 bytes for an entry and several copies.
+MOST_ENTRIES = 2**24
 
 
-class _Operation(NamedTuple):
-    """``x @ weight + bias``, whose `n_terms` terms include up to `size` of a constant."""
+class _Node(NamedTuple):
+    """`op` takes the outputs of earlier nodes, side by side. Node 0 is the input."""
 
-    weight: Factor
-    bias: np.ndarray
-    size: np.ndarray
-    n_terms: int
-
-
-class _NotDense(Exception):
-    pass
+    op: Op
+    inputs: Sequence[int]
+    width: int
 
 
-def read_layers(module: nn.Module, rows: Tensor) -> Scores | Unreadable:
-    """Return the layers before any last softmax, or name what is not one."""
-    try:
-        first, second = (_record(module, rows[[0] * count].clone()) for count in (2, 3))
-    except _NotDense as error:
-        return Unreadable(str(error))
-    numbers = (
-        [dense(v).sum() for ops in run for op in ops for v in op[:2]]
-        for run in (first, second)
-    )
-    if next(numbers) != next(numbers):
-        return Unreadable("does not compute the same for every batch")
-    stem, merged = first[0], list(map(_merged, first))
-    if all(sparse.issparse(op.weight) for op in stem):
-        stem = [merged[0][0]]
-    # The rounding of the stem's own factors is bounded where they are applied.
-    slack = [(0 * merged[0][1], merged[0][2]), *(pair[1:] for pair in merged[1:])]
-    layers = [op[:2] for op in (*stem, *(op for op, *_ in merged[1:]))]
-    return Scores(layers, n_linear=len(stem), slack=slack)
+class _Seen(NamedTuple):
+    """A tensor that comes from the rows, as it was at this `version`."""
+
+    tensor: Tensor
+    version: int
+    node: int
+    is_squashed: bool = False
 
 
-def _merged(operations: list[_Operation]) -> tuple[_Operation, np.ndarray, np.ndarray]:
-    """Return one layer for several, and what their rounding adds to that layer's."""
-    weight, bias, size, _ = operations[0]
-    terms = abs(weight)
-    for op in operations[1:]:
-        weight, bias = weight @ op.weight, bias @ op.weight + op.bias
-        terms, size = terms @ abs(op.weight), size @ abs(op.weight) + op.size
-    share = sum(rounding_factor(op.n_terms + 1) for op in operations)
-    share *= len(operations) > 1 or sparse.issparse(weight)
-    return _Operation(dense(weight), bias, size, 0), share * dense(terms), share * size
+def convert_module(module: nn.Module, rows: Tensor) -> tuple[list[Op], int] | str:
+    """Return the ops before any last softmax and their width, or say what is no op."""
+    runs = []
+    for count in (2, 3):
+        recorder = _Recorder(module, rows[[0] * count].clone())
+        with recorder, _Watcher(recorder):
+            output = module(recorder.seen[0].tensor)
+        if recorder.fault:
+            return recorder.fault
+        if not (
+            last := recorder.find(output[0] if isinstance(output, tuple) else output)
+        ):
+            return "computes its output where torch does not show it"
+        runs.append(recorder.nodes[: last.node + 1])
+    if len({joblib.hash([*map(_constants, nodes)]) for nodes in runs}) > 1:
+        return "does not compute the same for every batch"
+    nodes = runs[0]
+    linear = (node.op.factors[0] for node in nodes if isinstance(node.op, Linear))
+    if sum(f.size for f in linear if not isinstance(f, np.ndarray)) > MOST_ENTRIES:
+        return f"has convolutions with over {MOST_ENTRIES:,} connections, too many to prove"
+    return _in_a_chain(nodes) or [Linear.diagonal(np.ones(nodes[0].width))], nodes[
+        -1
+    ].width
 
 
-def _record(module: nn.Module, rows: Tensor) -> list[list[_Operation]]:
-    """Return the operations between each ReLU and the next."""
-    with _Recorder(module, rows) as recorder, _Watcher(recorder):
-        output = module(rows)
-    if recorder.missed_some:
-        raise _NotDense("runs TorchScript or other compiled code on its input")
-    if (output[0] if isinstance(output, tuple) else output) is not recorder.seen[-1]:
-        raise _NotDense("computes its output where torch does not show it")
-    return [
-        block or [_diagonal(np.ones(n), np.zeros(n))] for n, block in recorder.blocks
-    ]
+def _constants(node: _Node) -> Any:
+    match node.op:
+        case Linear((Convolution(factor),) | (factor,), offset=offset):
+            return node.inputs, factor.sum(), offset
+        case Max(positions) | Take(positions):
+            return node.inputs, positions
 
 
-def _diagonal(gain: np.ndarray, shift: np.ndarray, size: Any = 0.0) -> _Operation:
-    return _Operation(
-        sparse.diags_array(gain, format="csr"), shift, abs(shift) + size, 6
-    )
+def _in_a_chain(nodes: list[_Node]) -> list[Op]:
+    """Return ops that carry each output beside the others, while it is needed."""
+    last_use = {len(nodes) - 1: len(nodes)}
+    for index in reversed(range(len(nodes))):
+        for earlier in nodes[index].inputs if index in last_use else ():
+            last_use.setdefault(earlier, index)
+    ops: list[Op] = []
+    held = [0]
+    for index in sorted(last_use)[1:]:
+        op, inputs, _ = nodes[index]
+        ends = np.cumsum([nodes[i].width for i in held])
+        spans = dict(zip(held, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+        kept = [i for i in held if last_use[i] > index]
+        read = Take(np.concatenate([spans[i] for i in inputs]))
+        if kept:
+            carry = Take(np.concatenate([spans[i] for i in kept]))
+            ops.append(Join([Branch(carry), Branch(read, [op])]))
+        else:
+            ops += [op] if list(inputs) == held else [read, op]
+        held = [*kept, index]
+    return ops
 
 
 class _Recorder(TorchFunctionMode):
-    """Follow one chain of tensors. Any other use of them, as in a test, is refused."""
+    """Follow the tensors that come from the rows. Any use that is not listed is a fault."""
 
     def __init__(self, module: nn.Module, rows: Tensor) -> None:
         super().__init__()
         self.names = {id(part): name for name, part in module.named_modules()}
-        self.seen, self.is_squashed = [rows], False
-        self.is_running = self.missed_some = False
-        self.blocks: list[tuple[int, list[_Operation]]] = [(rows.shape[1], [])]
+        self.seen = [_Seen(rows, rows._version, 0)]
+        self.nodes = [_Node(Take(), (), rows.shape[1])]
+        self.is_running = False
+        self.fault: str | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if self.missed_some:
+        if self.fault:
             return func(*args, **(kwargs or {}))
         self.is_running = True
         try:
@@ -127,75 +133,48 @@ class _Recorder(TorchFunctionMode):
         """Return the arguments that come from the rows."""
         given = [*args, *kwargs.values()]
         given += [item for v in given if isinstance(v, list | tuple) for item in v]
-        return [v for v in given if any(v is tensor for tensor in self.seen)]
+        return [v for v in given if any(v is seen.tensor for seen in self.seen)]
+
+    def find(self, tensor: Any) -> _Seen | None:
+        """Return what a tensor holds; None if it was overwritten through another view."""
+        seen = next(
+            (seen for seen in reversed(self.seen) if seen.tensor is tensor), None
+        )
+        return seen if seen and seen.version == tensor._version else None
 
     def _follow(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        ours = self.among(args, kwargs)
+        tensors = self.among(args, kwargs)
         # A property, such as shape, comes as the __get__ of its descriptor.
         owner = getattr(func, "__self__", None) if func.__name__ == "__get__" else func
         name = getattr(owner, "__name__", "").strip("_")
-        if not ours or name in _LOOKS:
+        if not tensors or name in _LOOKS:
             return func(*args, **kwargs)
-
-        def probe(values: Tensor, **changes: Any) -> Tensor:
-            def swapped(v: Any) -> Any:
-                is_float = isinstance(v, Tensor) and v.is_floating_point()
-                return values if v is ours[0] else v.double() if is_float else v
-
-            options = {key: swapped(v) for key, v in (kwargs | changes).items()}
-            return func(*map(swapped, args), **options)
-
-        is_next = (
-            len(ours) == 1 and ours[0] is self.seen[-1] and not kwargs.get("training")
-        )
-        if not (is_next and self._read(name, ours[0], args, kwargs, probe)):
-            raise _NotDense(f"calls {name} in {self._caller()}")
-        self.seen.append(result := func(*args, **kwargs))
-        if result.dtype not in (torch.float32, torch.float64):
-            raise _NotDense(f"computes in {result.dtype} in {self._caller()}")
+        given = [seen for tensor in tensors if (seen := self.find(tensor))]
+        call = Call(name, func, args, kwargs, tensors, len(self.seen[0].tensor))
+        op = self._convert(call, given) if len(given) == len(tensors) else None
+        result = func(*args, **kwargs)
+        if op is None:
+            self.fault = f"calls {name} in {self._caller()}"
+        elif result.dtype not in (torch.float32, torch.float64):
+            self.fault = f"computes in {result.dtype} in {self._caller()}"
+        else:
+            node = given[0].node
+            if not _is_identity(op) or len(given) > 1:
+                node, width = len(self.nodes), result.numel() // call.n_rows
+                self.nodes.append(_Node(op, [seen.node for seen in given], width))
+            is_squashed = name in _SQUASHES or given[0].is_squashed
+            self.seen.append(_Seen(result, result._version, node, is_squashed))
         return result
 
-    def _read(self, name: str, x: Tensor, args: Any, kwargs: Any, probe: Any) -> bool:
-        """Record one call, or say that it is no layer."""
-        n_rows, block = len(self.seen[0]), self.blocks[-1][1]
-        width, is_first = x.numel() // n_rows, bool(args) and args[0] is x
-        if name in _KEEPS:
-            marks = torch.arange(x.numel()).to(x).reshape(x.shape)
-            return torch.equal(probe(marks).flatten().to(x), marks.flatten())
-        if self.is_squashed:
-            return False
-        if name in _SQUASHES:
-            self.is_squashed = True
-            # It must take each row's scores together. Several sigmoids would tie.
-            marks = torch.arange(x.numel()).to(x).view(n_rows, -1).sin()
-            expected = marks.sigmoid() if width == 1 else marks.softmax(dim=1)
-            given = probe(marks.view(x.shape)).view(n_rows, -1)
-            return torch.allclose(given.exp() if "log" in name else given, expected)
-        if name == "relu":
-            self.blocks.append((width, []))
-        elif name in ("linear", "matmul") and is_first and x.shape[-1] == width:
-            weight, bias = (*args, kwargs.get("bias"))[1:3]
-            weight = _array(weight.T if name == "linear" else weight).reshape(width, -1)
-            bias = np.zeros(weight.shape[1]) + (0 if bias is None else _array(bias))
-            block.append(_Operation(weight, bias, abs(bias), width))
-            return args[1].ndim <= 2
-        elif name in _SCALES and (name != "div" or (is_first and not kwargs)):
-            zeros = torch.zeros_like(x, dtype=torch.float64)
-            shift, far = (
-                _array(probe(zeros + v)).reshape(n_rows, -1) for v in (0, 2**60)
-            )
-            size = 0.0
-            if name == "batch_norm":
-                size = 2 * abs(_array(probe(zeros, bias=None))).reshape(n_rows, -1)[0]
-            block.append(_diagonal((far - shift)[0] / 2**60, shift[0], size))
-            return (
-                shift.shape[1] == width
-                and (shift == shift[0]).all()
-                and (far == far[0]).all()
-            )
-        else:
-            return False
-        return True
+    def _convert(self, call: Call, given: list[_Seen]) -> Op | None:
+        if not call.is_plain:
+            return None
+        is_squashed = any(seen.is_squashed for seen in given)
+        if call.name in _SQUASHES:
+            return Take() if not is_squashed and is_squash(call) else None
+        op = FUNCTIONS[call.name](call) if call.name in FUNCTIONS else None
+        keeps = len(given) == 1 and _is_identity(op)
+        return op if keeps or not is_squashed else None
 
     def _caller(self) -> str:
         for frame in inspect.stack(0):
@@ -203,6 +182,10 @@ class _Recorder(TorchFunctionMode):
             if name := self.names.get(id(part)):
                 return f"layer {name!r} ({type(part).__name__})"
         return "its forward"
+
+
+def _is_identity(op: Op | None) -> bool:
+    return isinstance(op, Take) and op.inputs is None
 
 
 class _Watcher(TorchDispatchMode):
@@ -219,10 +202,8 @@ class _Watcher(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if not self.recorder.is_running and self.recorder.among(args, kwargs or {}):
-            self.recorder.missed_some = True
+        recorder = self.recorder
+        is_unseen = not (recorder.is_running or recorder.fault)
+        if is_unseen and recorder.among(args, kwargs or {}):
+            recorder.fault = "runs TorchScript or other compiled code on its input"
         return func(*args, **(kwargs or {}))
-
-
-def _array(values: Tensor) -> np.ndarray:
-    return values.numpy(force=True).astype(np.float64)

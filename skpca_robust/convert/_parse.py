@@ -1,7 +1,7 @@
 """Parse a model, fitted or not, into a tree. All else that reads a model asks the tree."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -9,34 +9,13 @@ import numpy as np
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, TargetEncoder
 
-from ..data._rows import Rows
-from ..graph._entry import Entry, Reading, Scores, Unreadable
-from ..graph._forest import Forest
-from . import (
-    _boosters,
-    _classifiers,
-    _columnwise,
-    _encoders,
-    _ensembles,
-    _projections,
-    _schema,
-)
+from ..graph._ops import Take
+from ..graph._source import Source
+from ..graph._source import transform as transform
+from ..transformers._schema import SchemaEncoder
 
-# By type, or by library and name.
-ENTRIES: dict[Any, Entry] = {
-    **_columnwise.ENTRIES,
-    **_encoders.ENTRIES,
-    **_projections.ENTRIES,
-    **_schema.ENTRIES,
-    **_classifiers.ENTRIES,
-    **_ensembles.ENTRIES,
-    **_boosters.ENTRIES,
-    "skpca_robust.GuardedClassifier": Entry(
-        stores=lambda step: "keeps a few rows in memory: report on its estimator_"
-    ),
-}
 _LIBRARIES = "sklearn", "skpca_robust", "lightgbm", "xgboost"
 _METHODS = {"predict", "transform", "decision_function", "predict_proba", "__getattr__"}
 
@@ -52,72 +31,39 @@ class Route(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Step(Source):
     """An estimator, under the name by which `set_params` would reach it.
 
     Rows pass through its `parts`: in turn, or side by side along `routes`.
     """
 
-    name: str
-    estimator: Any
     role: Role = "leaf"
     parts: Sequence["Step"] = ()
     routes: Sequence[Route] = ()
-    _readings: dict[bool, Reading | None] = field(default_factory=dict)
-
-    def __str__(self) -> str:
-        return f"step {self.label}" if self.name else self.label
-
-    @property
-    def label(self) -> str:
-        """Its name and its type."""
-        kind = type(self.estimator).__name__
-        return f"{self.name!r} ({kind})" if self.name else kind
 
     @property
     def is_stock(self) -> bool:
         """Whether its class is a known library's, and not a user's subclass."""
-        return _library(type(self.estimator)) in _LIBRARIES
+        return library_of(type(self.estimator)) in _LIBRARIES
+
+    @property
+    def is_patched(self) -> bool:
+        """Whether the instance replaces a method that we read."""
+        return not _METHODS.isdisjoint(getattr(self.estimator, "__dict__", ()))
 
     @property
     def has_own_code(self) -> bool:
-        """Whether a user's subclass, or the instance, replaces a method that we read."""
-        owners = [
-            kind
+        """Whether it does, or a user's subclass."""
+        return self.is_patched or any(
+            library_of(kind) not in (*_LIBRARIES, "imblearn", "skorch")
+            and not _METHODS.isdisjoint(vars(kind))
             for kind in type(self.estimator).__mro__
-            if _library(kind) not in (*_LIBRARIES, "imblearn", "skorch")
-        ]
-        names = (getattr(owner, "__dict__", ()) for owner in (*owners, self.estimator))
-        return any(not _METHODS.isdisjoint(own) for own in names)
+        )
 
-    @cached_property
-    def entry(self) -> Entry:
-        """What is known of its type; an empty entry, if nothing is."""
-        exact = type(self.estimator)
-        for kind in exact.__mro__ if self.is_stock and not self.has_own_code else ():
-            entry = ENTRIES.get(kind) or ENTRIES.get(
-                f"{_library(kind)}.{kind.__name__}"
-            )
-            if entry and (kind is exact or entry.covers_subclasses):
-                return entry
-        return Entry()
-
-    def read(self, given: Rows) -> Reading | None:
-        """Return what it computes on such input, or None if only a probe can tell."""
-        if (is_sparse := given.is_sparse) not in self._readings:
-            self._readings[is_sparse] = self.entry.computes(self.estimator, given)
-        return self._readings[is_sparse]
-
-    @cached_property
-    def scores(self) -> Scores | Forest | Unreadable | None:
-        """Its layers or its trees, if it is a known classifier."""
-        return self.entry.scores(self.estimator)
-
-    @cached_property
-    def wrapped(self) -> list["Step"]:
-        """The classifiers whose scores it thresholds or calibrates."""
-        name = joined(self.name, "estimator")
-        return [parse(inner, name) for inner in self.entry.wraps(self.estimator)]
+    @property
+    def is_cross_fitted(self) -> bool:
+        """Whether `fit_transform` gives other rows than `transform` does."""
+        return type(self.estimator) is TargetEncoder
 
     def sequence(self, samplers: bool = False) -> list["Step"]:
         """Return the steps that a row passes through in turn; `samplers` act in fit."""
@@ -125,20 +71,9 @@ class Step:
             return [self]
         return [step for part in self.parts for step in part.sequence(samplers)]
 
-    def wrappers_with_own_code(self) -> list["Step"]:
-        """Return the wrappers that `sequence` sees through, but that may do anything."""
-        if self.role in ("leaf", "branches", "sampler"):
-            return []
-        inner = [step for part in self.parts for step in part.wrappers_with_own_code()]
-        return [self] * self.has_own_code + inner
-
-    def branches(self, given: Rows) -> Iterator[tuple["Step", np.ndarray, Route]]:
-        """Yield each branch, the positions of its columns in `given`, and its route."""
-        for part, route in zip(self.parts, self.routes, strict=True):
-            if route.width is None:
-                yield part, np.arange(given.width), route
-            else:
-                yield part, _positions(self.estimator, route.keys, given), route
+    def take(self, route: Route) -> Take:
+        """Return the op that picks a branch's columns."""
+        return Take() if route.width is None else _take(self.estimator, route.keys)
 
     @cached_property
     def held(self) -> list[tuple["Step", bool]]:
@@ -201,8 +136,7 @@ def parse(estimator: Any, name: str = "", fitted: bool = True) -> Step:
         branches = list(_branches(estimator, fitted))
         parts = [inner(key, part) for key, part, _ in branches]
         return Step(name, estimator, "branches", parts, [r for *_, r in branches])
-    is_schema = isinstance(estimator, _schema.Schema) and hasattr(estimator, "ranges_")
-    if fitted and is_schema and _library(type(estimator)) in _LIBRARIES:
+    if fitted and type(estimator) is SchemaEncoder and hasattr(estimator, "ranges_"):
         own = estimator._branches()
         parts = [inner(key, part) for key, part, _ in own]
         routes = [Route(positions, 1, part.width) for _, part, positions in own]
@@ -225,23 +159,6 @@ def picks_rows(sampler: Step) -> bool:
     return hasattr(model, "sample_indices_") and not getattr(model, "shrinkage", None)
 
 
-def transform(steps: Sequence[Step], table: Rows) -> Rows:
-    """Run the steps themselves, on a copy."""
-
-    def run(data: Any) -> Any:
-        for step in steps:
-            data = step.estimator.transform(data)
-        return data
-
-    for step in steps:
-        if not hasattr(step.estimator, "transform"):
-            raise ValueError(
-                f"{step} has no transform method, so it is not affine. Apply it to "
-                "the data beforehand, and leave it out of the pipeline."
-            )
-    return Rows(table.given_to(run)) if steps else table
-
-
 def _branches(joint: Any, fitted: bool) -> Iterator[tuple[str, Any, Route]]:
     """Yield the branches that have an output, in the order of its columns."""
     weights = joint.transformer_weights or {}
@@ -262,8 +179,8 @@ def _branches(joint: Any, fitted: bool) -> Iterator[tuple[str, Any, Route]]:
             yield name, part, Route()
 
 
-def _positions(joint: ColumnTransformer, keys: Any, table: Rows) -> np.ndarray:
-    """Resolve `keys` as in fit, and then by name: a frame may come in another order."""
+def _take(joint: Any, keys: Any) -> Take:
+    """Resolve `keys` as in fit."""
     names = list(getattr(joint, "feature_names_in_", ()))
     fitted = {name: position for position, name in enumerate(names)}
     if isinstance(keys, slice):
@@ -273,11 +190,7 @@ def _positions(joint: ColumnTransformer, keys: Any, table: Rows) -> np.ndarray:
         keys = [keys] if np.isscalar(keys) else list(keys)
         keys = np.array([fitted.get(key, key) for key in keys])
     positions = np.arange(joint.n_features_in_)[keys]
-    if not (names and table.is_frame):
-        return positions
-    return np.array(
-        [table.columns.position(names[p], "The pipeline") for p in positions]
-    )
+    return Take(positions, [names[p] for p in positions] if names else ())
 
 
 def _estimators_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -296,5 +209,6 @@ def joined(*names: str) -> str:
     return "__".join(filter(None, names))
 
 
-def _library(kind: type) -> str:
+def library_of(kind: type) -> str:
+    """Return the name of the package that a class comes from."""
     return kind.__module__.partition(".")[0]

@@ -6,7 +6,6 @@ All else is not private. So is a setting that is not listed and not at its defau
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from inspect import signature
-from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier
 
 from . import _safe_state
+from ._columnwise import clips_to_numbers
 
 # A container or a wrapper fits each step in it once at most. A row-wise step treats each
 # row by itself, and learns the columns' number, names and types alone.
@@ -69,16 +69,8 @@ def _is_elementwise(function: Any) -> bool:
     )
 
 
-def _clips_to_numbers(step: Any) -> bool:
-    ends = step.kw_args if step.func is np.clip else None
-    return bool(ends) and all(
-        name in ("a_min", "a_max", "min", "max") and isinstance(end, Real | None)
-        for name, end in step.kw_args.items()
-    )
-
-
 def _has_plain_function(step: Any) -> bool:
-    return (_is_elementwise(step.func) and not step.kw_args) or _clips_to_numbers(step)
+    return (_is_elementwise(step.func) and not step.kw_args) or clips_to_numbers(step)
 
 
 def _selects_without_rows(step: Any) -> bool:

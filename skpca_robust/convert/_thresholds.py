@@ -8,16 +8,44 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.isotonic import IsotonicRegression
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.utils.metaestimators import available_if
 
 from ..data._rounding import least_true, unit_rounding
-from ._parse import Step
+from ..graph._ops import Opaque
+from ._parse import Step, joined, parse
+from ._registry import converted, converts
 
 # From margins to the probabilities of the two classes.
 Link = Callable[[np.ndarray], np.ndarray]
 # How far a threshold is sought, and where that of a rule with one answer is put.
 _FAR, NEVER = 2.0**100, 2.0**40
+
+
+@converts(
+    "wrapper", FixedThresholdClassifier, "estimator threshold pos_label response_method"
+)
+@converts(
+    "wrapper",
+    TunedThresholdClassifierCV,
+    """estimator scoring response_method thresholds cv refit n_jobs random_state
+    store_cv_results""",
+)
+def _thresholded(model: Any) -> list[Any]:
+    return [getattr(model, "estimator_", model.estimator)]
+
+
+@converts("wrapper", CalibratedClassifierCV, "estimator method cv n_jobs ensemble")
+def _calibrated(model: Any) -> list[Any]:
+    return [fold.estimator for fold in model.calibrated_classifiers_]
+
+
+def wrapped(step: Step) -> list[Step]:
+    """Return the classifiers whose scores a fitted step thresholds or calibrates."""
+    found, name = converted("wrapper", step), joined(step.name, "estimator")
+    return [] if isinstance(found, Opaque) else [parse(inner, name) for inner in found]
 
 
 def logistic(margins: np.ndarray) -> np.ndarray:
@@ -77,7 +105,7 @@ def _isotonic_calibrators(wrapper: Step) -> list[IsotonicRegression]:
 
 def find_shift(
     wrappers: Sequence[Step], link: Link | None, dtype: Any, is_exact: bool = False
-) -> tuple[float, float]:
+) -> tuple[float, float] | Opaque:
     """Return the least margin that gives the second class, and how far rounding moves it.
 
     The wrappers' own code decides, on copies that hold a stand-in for the classifier.
@@ -88,9 +116,9 @@ def find_shift(
     kinds = dict.fromkeys([np.dtype(dtype), np.dtype("d")])
     sides = [False, True] if any(map(_isotonic_calibrators, wrappers)) else [False]
     for kind, is_upper in product(kinds, sides):
-        model: Any = _Margin(wrappers[-1].wrapped[0].estimator, link, kind)
+        model: Any = _Margin(wrapped(wrappers[-1])[0].estimator, link, kind)
         for wrapper in reversed(wrappers):
-            stand_ins = {id(wrapper.wrapped[0].estimator): model} | {
+            stand_ins = {id(wrapped(wrapper)[0].estimator): model} | {
                 id(part): _Envelope(part, is_upper)
                 for part in _isotonic_calibrators(wrapper)
             }
@@ -103,9 +131,9 @@ def find_shift(
         try:
             first, *_ = ends = is_second(np.repeat([-_FAR, _FAR], 3)).reshape(2, 3)
         except ValueError as error:
-            raise ValueError(f"{wrappers[-1]} cannot be read: {error}.") from error
+            return Opaque(f"{wrappers[-1]} cannot be read: {error}.")
         if (first > ends[1]).any():
-            raise ValueError(f"{wrappers[0]} turns the scores of its model around.")
+            return Opaque(f"{wrappers[0]} turns the scores of its model around.")
         shifts.append(least_true(is_second, np.full(3, -_FAR), np.full(3, _FAR)))
     found = np.where(np.abs(shifts) < _FAR, shifts, np.sign(shifts) * NEVER)
     return float(found[0, 0]), float(abs(found - found[0, 0]).max())

@@ -186,13 +186,19 @@ class Rows:
             rows = map(np.ndarray.tobytes, numbers)
             yield from map(hash, zip(rows, *words, strict=True))
 
-    def refuse_text(self, positions: Positions | None = None) -> None:
-        """Refuse columns that a classifier takes for numbers in a way of its own."""
+    def complaint_of_text(self, positions: Positions | None = None) -> str | None:
+        """Name a column that a classifier takes for numbers in a way of its own, if any."""
         for j in self.text(positions):
-            raise ValueError(
+            return (
                 f"The classifier reads column {self.columns.label(j)!r}, which holds no "
                 "numbers. Encode it before the classifier: a date, say, as a count of days."
             )
+        return None
+
+    def refuse_text(self, positions: Positions | None = None) -> None:
+        """Raise that complaint."""
+        if complaint := self.complaint_of_text(positions):
+            raise ValueError(complaint)
 
     def with_numbers(
         self, positions: Positions, values: np.ndarray, is_whole: Any = False

@@ -9,7 +9,9 @@ from tqdm.auto import tqdm
 
 from ..attacks._blind import attack_within_rule
 from ..attacks._registry import Context, is_default, is_search, make_attack
+from ..graph._claim import Level, UnsupportedModelError
 from ..graph._criterion import OtherClass
+from ..graph._ops import Opaque
 from ..graph._predictor import Batch, Predictor
 from ..threat._ball import Ball
 from ..verify._certify import Verdicts
@@ -72,9 +74,7 @@ class Contest:
         self._is_search = is_search(attack)
         self._is_ours = self._is_search or is_default(attack)
         self._attack = make_attack(attack, context)
-        reading = pipeline.preprocessing
-        self.seems_exact = reading.swaps.listed is not None
-        self.seems_exact &= not (reading.guessed or reading.doubt)
+        self.seems_exact = pipeline.claim.level == Level.EXACT
         is_cpu = self.device.type == "cpu"
         n_values, n_rows = (self.family.n_values, _CPU_ROWS) if is_cpu else _GPU_BLOCK
         self.block_rows = min(max(n_values // pipeline.width, 1), n_rows)
@@ -90,7 +90,7 @@ class Contest:
         around = Predictor.around if self._is_search else type(pipeline).around
         for trial in self._trials(block, targets.copy(), limits, found):
             model, ball = around(pipeline, trial.batch, trial.norm, trial.radius)
-            self.seems_exact &= self._is_ours and not pipeline.obstacle
+            self.seems_exact &= self._is_ours
             self.seems_exact = self.seems_exact and family.cannot_miss(model, ball)
             ball = (
                 pipeline.storable(trial.batch, ball) if family.has_gradients else ball
@@ -102,14 +102,26 @@ class Contest:
         return found
 
     def prove(
-        self, block: Block, targets: np.ndarray, limits: Budgets, found: Breaks
+        self,
+        block: Block,
+        targets: np.ndarray,
+        limits: Budgets,
+        found: Breaks,
+        is_asked: bool = True,
     ) -> np.ndarray:
-        """Return which of `targets` are proved, and add counterexamples to `found`."""
+        """Return which of `targets` are proved, and add counterexamples to `found`.
+
+        If the proof `is_asked` for, a model that fails the conversion check is refused.
+        """
         proved, pipeline = targets.copy(), self.pipeline
         for trial in self._trials(block, proved, limits, found, True):
             batch = trial.batch._replace(clean=None)
             model, ball = pipeline.around(batch, trial.norm, trial.radius)
             checked = self.family.check(pipeline, batch, model, ball)
+            if isinstance(checked, Opaque):
+                if is_asked:
+                    raise UnsupportedModelError(checked.reason)
+                return np.zeros_like(proved)
             margins = pipeline.margins(batch, pipeline.rule.doubt).cpu()
             holds, u = self._certify(*checked, margins)
             proved[trial.rows[~holds.numpy()]] = False

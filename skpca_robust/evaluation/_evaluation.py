@@ -12,16 +12,19 @@ from tqdm.auto import tqdm
 
 from ..attacks._blind import FEW_COLUMNS
 from ..attacks._registry import Context, is_default, is_search
+from ..convert._graph import SEARCH, convert
 from ..convert._order import check_column_order
+from ..convert._original import Parts
 from ..data._labels import check_known, check_labels
 from ..data._matrices import sample_rows
 from ..data._params import draw_seed
 from ..data._rows import Rows
 from ..data._tensors import check_device
 from ..export._layers import export
-from ..graph._check import Misread
+from ..graph._binding import bind
+from ..graph._claim import UnsupportedModelError
+from ..graph._ops import Opaque
 from ..graph._predictor import Predictor, Setting
-from ..graph._reading import read_model
 from ..graph._swaps import MAX_LISTED
 from ..threat._region import Region
 from ..threat._threat import Threat, budgets
@@ -52,9 +55,13 @@ class Evaluation(Contest):
         effort = DEFAULT_EFFORT if settings.certify is True else int(settings.certify)
         setting = Setting(resolved, self.budgets, self.table, self.rows, self.y, device)
         attack = settings.attack
-        pipeline = read_model(estimator, setting, is_search(attack), effort > 0)
+        if is_search(attack) and not effort:
+            graph = convert(estimator, self.table, is_searched=True)
+            pipeline = Predictor.searched(graph, setting, SEARCH)
+        else:
+            pipeline = bind(convert(estimator, self.table), setting, is_search(attack))
         if not effort and is_default(attack):
-            pipeline = _unless_misread(pipeline, setting)
+            pipeline = _checked(pipeline, setting)
         if pipeline.family == "opaque":
             # Its predict may give no labels.
             pipeline.read(self.table.take(self.rows[:_N_TRIED]))
@@ -70,7 +77,7 @@ class Evaluation(Contest):
         self._attacking = labels[resolved.attacking(labels)]
 
         def module() -> torch.nn.Module:
-            return export(pipeline.parts, self.table)[0].to(device)
+            return export(Parts.of(estimator), self.table)[0].to(device)
 
         context = Context(resolved, seed, module, FAMILIES[pipeline.family].attack)
         super().__init__(
@@ -102,9 +109,10 @@ class Evaluation(Contest):
         ):
             return
         try:
-            proved = self.prove(block, unbroken, limits, self.no_breaks(len(unbroken)))
+            found = self.no_breaks(len(unbroken))
+            proved = self.prove(block, unbroken, limits, found, is_asked=False)
             self.seems_exact = bool((proved == unbroken).all())
-        except ValueError:
+        except ValueError:  # The model refuses a corner of the box.
             self.seems_exact = False
 
     def adversarial_rows(self, found: Breaks) -> Any:
@@ -113,50 +121,35 @@ class Evaluation(Contest):
         return found.applied(self.table, self.rows, reading, as_array)
 
 
-def _unless_misread(pipeline: Predictor, setting: Setting) -> Predictor:
+def _checked(pipeline: Predictor, setting: Setting) -> Predictor:
     """Turn to a search, if the model does otherwise than the attack would assume."""
     is_solved = pipeline.family in ("linear", "trees") and not pipeline.is_sampled
     norm, radius = max(setting.budgets, key=lambda budget: budget[1])
-    if not (is_solved and radius and len(pipeline.threat.movable)) or pipeline.obstacle:
+    is_known = not any(op.is_enumerable for op in pipeline.opaque)
+    if not (is_solved and is_known and radius and len(pipeline.threat.movable)):
         return pipeline
     batch = pipeline.read(setting.table.take(setting.rows[:_N_CHECKED]))
     around = pipeline.around(batch, norm, np.full((len(batch.X), 1), radius))
-    try:
-        FAMILIES[pipeline.family].check(pipeline, batch, *around)
-    except Misread as error:
-        return Predictor(pipeline.parts, setting, str(error))
+    found = FAMILIES[pipeline.family].check(pipeline, batch, *around)
+    if isinstance(found, Opaque):
+        return Predictor.searched(pipeline.graph, setting, found)
     return pipeline
 
 
 def _check_settings(pipeline: Predictor, attack: Any, effort: int) -> None:
     is_ours = is_search(attack) or is_default(attack)
     if not (is_ours or FAMILIES[pipeline.family].has_gradients):
-        raise ValueError(
-            f"{pipeline.parts.last} has no gradients for that attack to follow. "
+        raise UnsupportedModelError(
+            f"{pipeline.graph.last} has no gradients for that attack to follow. "
             "Use attack='auto' or 'search'."
         )
-    if effort and pipeline.obstacle:
-        raise ValueError(pipeline.obstacle)
-    reading = pipeline.preprocessing
-    if effort and reading.guessed:
-        raise ValueError(
-            f"The model does not show all the categories that it knows in columns "
-            f"{reading.guessed[:5]}, so nothing can be proved. List the swaps in "
-            "Threat(transitions=...). LightGBM forgets negative or rare codes, unless it "
-            "is fitted on pandas' category dtype."
-        )
-    if reading.unshown:
-        raise ValueError(
-            f"Neither the model nor X shows all the categories of columns "
-            f"{reading.unshown[:5]}, so swaps would be missed. List them in "
-            "Threat(transitions=...), or fit and score on pandas' category dtype."
-        )
-    if effort and (doubt := pipeline.preprocessing.doubt):
-        raise ValueError(f"This model cannot be certified. {doubt}")
-    if effort and pipeline.preprocessing.swaps.listed is None:
-        raise ValueError(
-            f"A certificate tries every swap, and there are over {MAX_LISTED}. Lower "
-            "max_swaps, list fewer categorical columns, or use certify=False."
+    if effort:
+        pipeline.claim.require_proof()
+    if unshown := pipeline.preprocessing.unshown:
+        raise UnsupportedModelError(
+            f"Neither the model nor X shows all the categories of columns {unshown[:5]}, "
+            "so swaps would be missed. List them in Threat(transitions=...), or fit and "
+            "score on pandas' category dtype."
         )
 
 
@@ -170,8 +163,8 @@ def _check_searchable(pipeline: Predictor, attack: Any) -> None:
     if pipeline.preprocessing.swaps.listed is None and not has_gradients:
         room = f"over {MAX_LISTED} ways to swap", "fewer swaps"
     if room and not pipeline.is_graded:
-        raise ValueError(
-            f"The answers of {pipeline.parts.last} take too few values to guide a search "
+        raise UnsupportedModelError(
+            f"The answers of {pipeline.graph.last} take too few values to guide a search "
             f"through {room[0]}, so the score would be far too high. Narrow the threat to "
             f"{room[1]}, or score a model with finer probabilities."
         )

@@ -9,6 +9,7 @@ from ..attacks._blind import attack_blindly, certify_by_enumeration, is_enumerab
 from ..attacks._by_solver import attack_trees, is_solvable
 from ..attacks._margin import attack_linear, attack_network, attack_other
 from ..graph._check import check_layers, check_trees
+from ..graph._ops import Opaque
 from ..threat._ball import Ball
 from ..verify._certify import DEFAULT_EFFORT, Verdicts, certify_affine, certify_network
 from ..verify._veritas import certify_trees
@@ -20,7 +21,8 @@ class Family(NamedTuple):
     Attributes
     ----------
     attack, check, certify
-        `check` is the tripwire, and returns the model and the ball for `certify`.
+        `check` is the conversion check. It returns the model and the ball for `certify`,
+        or the op that failed it.
     cannot_miss
         Whether the attack tries the worst points, so that a proof is worth trying.
     n_values, n_rows
@@ -33,7 +35,7 @@ class Family(NamedTuple):
     """
 
     attack: Callable[..., Tensor]
-    check: Callable[..., tuple[Any, Ball]] = check_layers
+    check: Callable[..., tuple[Any, Ball] | Opaque] = check_layers
     certify: Callable[..., Verdicts] = certify_network
     cannot_miss: Callable[[Any, Ball], bool] = lambda model, ball: False
     has_gradients: bool = True
@@ -53,6 +55,7 @@ FAMILIES = {
         precisions=(1e-6, 1e-6),
     ),
     "network": Family(attack_network, efforts=(0, DEFAULT_EFFORT)),
+    "convolutional": Family(attack_other, efforts=(0, DEFAULT_EFFORT)),
     "trees": Family(
         attack_trees,
         check_trees,
@@ -61,7 +64,7 @@ FAMILIES = {
         False,
         precisions=(1e-3, 1e-3),
     ),
-    # It always has an obstacle to a proof.
+    # It always has an opaque op.
     "other": Family(attack_other),
     "opaque": Family(
         attack_blindly,

@@ -27,8 +27,8 @@ def _estimator_has(name: str) -> Callable[[Any], bool]:
     return lambda guard: hasattr(getattr(guard, "estimator_", guard.estimator), name)
 
 
-def _warn_of(obstacle: str) -> None:
-    message = f"check can find suspects, but can prove nothing. {obstacle}"
+def _warn_of(reason: str) -> None:
+    message = f"check can find suspects, but can prove nothing. {reason}"
     warnings.warn(message, UserWarning, stacklevel=3)
 
 
@@ -115,8 +115,8 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         table = Rows.of(X)
         with own_autograd_state():
             checker = Checker(estimator, threat, table, True)
-        if checker.obstacle:
-            _warn_of(checker.obstacle)
+        if checker.reason:
+            _warn_of(checker.reason)
         self.estimator_, self.threat_, self.classes_ = (
             estimator,
             threat,
@@ -126,7 +126,7 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if self._names and all(isinstance(name, str) for name in self._names):
             self.feature_names_in_ = np.array(self._names, dtype=object)
-        self._checkers, self._obstacle = {table.layout: checker}, checker.obstacle
+        self._checkers, self._obstacle = {table.layout: checker}, checker.reason
         return self
 
     @own_autograd_state()
@@ -167,9 +167,9 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             table.take(np.arange(min(len(table), _N_TRIED))).given_to(self.predict)
             checker = Checker(self.estimator_, self.threat_, table, False)
             # These rows may be too few to show what those of `fit` did.
-            checker.obstacle = checker.obstacle or self._obstacle
-            if checker.obstacle and not self._obstacle:
-                _warn_of(checker.obstacle)
+            checker.reason = checker.reason or self._obstacle
+            if checker.reason and not self._obstacle:
+                _warn_of(checker.reason)
             else:
                 kept = list(self._checkers.items())[-_MAX_READINGS:]
                 self._checkers = dict([*kept, (layout, checker)])

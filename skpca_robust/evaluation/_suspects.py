@@ -10,12 +10,12 @@ import torch
 from sklearn.utils import gen_batches
 
 from ..attacks._registry import Context
+from ..convert._graph import convert
 from ..convert._order import check_column_order
 from ..data._rows import Rows
+from ..graph._binding import bind
 from ..graph._origins import unlisted_origins
 from ..graph._predictor import Setting
-from ..graph._reading import read_model
-from ..graph._swaps import MAX_LISTED
 from ..threat._backward import BackwardThreat
 from ..threat._region import Region
 from ..threat._threat import Threat, budgets
@@ -46,7 +46,7 @@ class Checker:
         rows, labels = np.arange(len(table) * is_fit), np.asarray(estimator.classes_)
         setting = Setting(forward, limits, table, rows, labels, torch.device("cpu"))
         self.threats = [BackwardThreat.reversing(forward, *limit) for limit in limits]
-        self.pipeline = pipeline = read_model(estimator, setting, True, True)
+        self.pipeline = pipeline = bind(convert(estimator, table), setting, True)
         reading, row = pipeline.preprocessing, table.take(np.arange(1))
         reading.refuse_gaps_in_bounds()
         forward.allows(row, row)
@@ -62,13 +62,11 @@ class Checker:
             for backward in self.threats:
                 with suppress(ValueError):  # `check` warns of each such row.
                     pipeline.prepare(backward, table, backward.radius)
-        others, doubt = unlisted_origins(pipeline, row)
+        others, opaque = unlisted_origins(pipeline, row)
         reading.swaps = reading.swaps.reversed(others)
-        if reading.guessed:
-            doubt = f"List the swaps in columns {reading.guessed[:5]} in transitions."
-        if reading.swaps.listed is None:
-            doubt = f"There are over {MAX_LISTED} ways to swap. Lower max_swaps."
-        self.obstacle = pipeline.obstacle or doubt or reading.doubt
+        pipeline.opaque += opaque
+        # Why nothing can be proved, if so.
+        self.reason = pipeline.claim.reason
 
     def __call__(self, table: Rows) -> GuardResult:
         """Check the rows in blocks, so that working memory stays flat."""
@@ -161,7 +159,7 @@ class Checker:
         """Try a quick proof, then the attack, and last the full proof."""
         threat: Any = contest.threat
         limits, X = [(threat.norm, threat.radius)], block.batch.X
-        provable, proved = targets & (self.obstacle is None), np.zeros_like(targets)
+        provable, proved = targets & (self.reason is None), np.zeros_like(targets)
         if not contest.family.has_gradients:
             # Whole steps from a fraction are rounded, so going back may miss the origin.
             provable &= ~(threat.is_integer & (X % 1 > 0)).any(axis=1)

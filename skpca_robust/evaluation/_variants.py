@@ -10,7 +10,7 @@ from ..attacks._search import cross_entropy, loss_gradient
 from ..data._matrices import BLOCK_SIZE
 from ..data._rows import Rows
 from ..graph._local import LocalModel
-from ..graph._pipeline import FittedPipeline
+from ..graph._network_model import NetworkModel
 from ..graph._predictor import Batch, Predictor
 from ..graph._swaps import KEEP
 
@@ -69,7 +69,7 @@ def _options(pipeline: Predictor, batch: Batch, codes: np.ndarray) -> np.ndarray
     swaps = pipeline.preprocessing.swaps
     if swaps.listed is not None:
         return np.broadcast_to(swaps.listed, (len(codes), *swaps.listed.shape))
-    if isinstance(pipeline, FittedPipeline):
+    if isinstance(pipeline, NetworkModel):
         return _ranked(pipeline, batch, codes)
     rows = np.arange(len(codes))[:, None]
     return np.array([_searched(pipeline, batch.take(i), codes[i]) for i in rows])
@@ -105,7 +105,7 @@ def _searched(pipeline: Predictor, row: Batch, codes: np.ndarray) -> np.ndarray:
     return np.concatenate(met)[order[:_N_PROPOSED_SWAPS]]
 
 
-def _ranked(pipeline: FittedPipeline, batch: Batch, codes: np.ndarray) -> np.ndarray:
+def _ranked(pipeline: NetworkModel, batch: Batch, codes: np.ndarray) -> np.ndarray:
     ranking, proposed = pipeline.ranking, []
     size = max(1, BLOCK_SIZE // max(ranking.effects.shape))
     model = LocalModel(batch.origin, pipeline.stem, pipeline.model.head)

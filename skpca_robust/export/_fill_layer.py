@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import fx, nn
 
-from ..convert._parse import Step, transform
 from ..data._frames import like
 from ..data._rows import Rows
+from ..graph._ops import Linear, Op, run
 from ..graph._trace import Trace
 
 
@@ -25,24 +25,25 @@ class Gaps(NamedTuple):
 
     @classmethod
     def of(
-        cls, steps: list[Step], traced: Trace, row: Rows, numeric: np.ndarray
+        cls, steps: list[Op], traced: Trace, row: Rows, numeric: np.ndarray
     ) -> Self | None:
         """Measure them from `row`; None if a gap is refused wherever it is."""
-        if not any(map(_may_take_gaps, (p for step in steps for p in step.walk()))):
+        if all(isinstance(op, Linear) for op in steps):
             return None
-        base, effects = transform(steps, row).numbers()[0], {}
+        base, effects = run(steps, row).numbers()[0], {}
         for j in numeric.tolist():
             values = np.nan_to_num(row.floats)
             values[0, j] = np.nan
             try:
-                features = transform(steps, Rows(like(row.data, values))).numbers()[0]
+                features = run(steps, Rows(like(row.data, values))).numbers()[0]
             except ValueError:
                 continue
             if np.isfinite(features).all():
                 effects[j] = features - base
-        if traced.probed and not traced.read.isdisjoint(effects):
+        probed = [op.source for op in traced.opaque if op.is_unlisted]
+        if probed and not traced.read.isdisjoint(effects):
             raise ValueError(
-                f"{traced.probed[0]} may fill gaps in a way that no stock torch layer can. "
+                f"{probed[0]} may fill gaps in a way that no stock torch layer can. "
                 "Apply the steps up to it beforehand, and export the rest, as in pipe[1:]."
             )
         marked = [j for j, effect in effects.items() if effect.any()]
@@ -64,15 +65,3 @@ class Gaps(NamedTuple):
         marks = graph.call_method("type_as", (marks, rows))
         graph.output(call(torch.cat, ([filled, marks], 1)))
         return fx.GraphModule(buffers, graph, "FillGaps")
-
-
-def _may_take_gaps(step: Step) -> bool:
-    """Whether it fills them, drops columns, or may do anything."""
-    is_imputer = hasattr(step.estimator, "missing_values")
-    is_selector = step.role == "branches" or hasattr(step.estimator, "get_support")
-    return (
-        is_imputer
-        or is_selector
-        or not step.is_stock
-        or hasattr(step.estimator, "func")
-    )

@@ -10,17 +10,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..convert._networks import check_one_label, has_module, read_classifier
+from ..convert._graph import convert_parts
+from ..convert._original import Parts, check_one_label
 from ..convert._parse import Step, transform
+from ..convert._steps import convert_steps
 from ..data._matrices import dense, sample_rows
 from ..data._rows import Rows
 from ..graph._affine import Affine, chain, compose, fold
-from ..graph._decision import Rule
-from ..graph._entry import Unreadable
-from ..graph._forest import Forest
-from ..graph._heads import ModuleHead
-from ..graph._predictor import Parts
-from ..graph._trace import trace
+from ..graph._claim import UnsupportedModelError
+from ..graph._graph import Graph
+from ..graph._layers import is_dense, lower
+from ..graph._ops import Lookup, Opaque, walk
+from ..graph._probing import with_gradient
+from ..graph._tracing import trace
+from ..graph._trees import Trees
 from ..mechanisms._step import PrivateStep
 from ._fill_layer import Gaps
 
@@ -30,18 +33,16 @@ _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "logistic": nn.Sigmoid}
 
 def export(
     parts: Parts, table: Rows | None, fills_gaps: bool = False
-) -> tuple[nn.Sequential, Rule, np.ndarray]:
-    """Return float32 layers from raw rows to scores, their rule, and a central row.
+) -> tuple[nn.Sequential, Graph, np.ndarray]:
+    """Return float32 layers from raw rows to scores, their graph, and a central row.
 
     A user's module comes wrapped in `Logits`. Without a `table` of rows, the model
     must say what its columns are. The layers hold no value of those rows.
     """
     tree, steps, last, wrappers = parts
-    if isinstance(last.scores, Forest | Unreadable):
-        raise ValueError(f"{last} has no layers, so no torch module can stand for it.")
-    for step in steps:
-        if any(hasattr(part.estimator, "categories_") for part in step.walk()):
-            raise _not_affine(step)
+    for op in walk(ops := convert_steps(steps)):
+        if isinstance(op, Lookup):
+            raise _not_affine(op.source)
     rows = _made_up_row(steps, last) if table is None else table
     rows = rows.take(sample_rows(len(rows), 101, 0))
     numeric = np.delete(np.arange(rows.width), rows.text())
@@ -49,35 +50,52 @@ def export(
         # Nothing in a private model's export may depend on the rows at all.
         made_up = np.full((1, len(numeric)), _MADE_UP)
         rows = rows.take(np.arange(1)).with_numbers(numeric, made_up)
-    traced = trace(steps, rows, np.arange(rows.width))
-    bends = [stage.step for stage in traced.bends.stages] if traced.bends else []
-    for step in bends[-1:] + [imputer for _, imputer in traced.gaps.values()]:
+    traced = trace(ops, rows, np.arange(rows.width))
+    for op in (op for op in traced.opaque if not op.has_gradient):
+        raise UnsupportedModelError(op.reason)
+    monotone = [stage.step for stage in traced.bends.stages] if traced.bends else []
+    for step in [*monotone[-1:], *(imputer for _, imputer in traced.markers.values())]:
         raise _not_affine(step)
+
     centre = _rough_centre(rows.floats)
     centre[list(traced.centres)] = list(traced.centres.values())
     centre = centre.astype(np.float32).astype(np.float64)
     row = rows.take(np.arange(1)).with_numbers(numeric, centre[None, numeric])
     features = transform(steps, row)
-    stem, head, rule, *_ = read_classifier(
-        last, features, torch.device("cpu"), wrappers
+    graph = convert_parts(parts, lambda ops: features)
+    check_one_label(last, graph.decision.labels is not None)
+    has_trees = any(isinstance(op, Trees) for op in graph.classifier)
+    found = (
+        Opaque("It is made of trees.") if has_trees else with_gradient(graph, features)
     )
+    if isinstance(found, Opaque):
+        raise UnsupportedModelError(
+            f"{last} has no layers, so no torch module can stand for it. {found.reason}"
+        )
+    graph, is_plain = found, bool(found.layers) and is_dense(found.layers)
+    later: list[Any] = []
+    stem, activation = Affine.identity(features.width), "relu"
+    if is_plain:
+        stem, later, activation, *_ = lower(
+            graph.layers, features.width, graph.decision.shift
+        )
 
     layers: list[nn.Module] = []
     if steps or stem.factors:
         factors, origin = traced.factors, centre
-        if fills_gaps and steps and (gaps := Gaps.of(steps, traced, row, numeric)):
+        if fills_gaps and steps and (gaps := Gaps.of(ops, traced, row, numeric)):
             layers.append(gaps.layer(centre))
             factors = (np.vstack([dense(reduce(matmul, factors)), gaps.effects]),)
             origin = np.r_[centre, np.zeros(len(gaps.marked))]
         affine = Affine(compose(factors, stem.factors), stem(features.numbers())[0])
         layers += _affine_layers(affine, origin)
-    if isinstance(head, ModuleHead):
-        layers.append(head.module.float())
-    elif not (wrappers or has_module(last.estimator)):
+    if not is_plain:
+        layers.append(graph.module.float())
+    elif not (wrappers or graph.module):
         check_one_label(last, np.size(features.given_to(last.estimator.predict)) == 1)
-    for weight, bias in getattr(head, "layers", ()):
-        layers += [_ACTIVATIONS[head.activation](), linear_layer(weight, bias)]  # type: ignore[union-attr]
-    return nn.Sequential(*layers).eval(), rule, centre
+    for weight, bias in later:
+        layers += [_ACTIVATIONS[activation](), linear_layer(dense(weight), bias)]
+    return nn.Sequential(*layers).eval(), graph, centre
 
 
 def linear_layer(weight: Any, bias: Any = None) -> nn.Linear:
@@ -113,8 +131,8 @@ def _affine_layers(affine: Affine, centre: np.ndarray) -> list[nn.Module]:
     return [shift, *layers, linear_layer(final, affine.offset)]
 
 
-def _not_affine(step: Step) -> ValueError:
-    return ValueError(
+def _not_affine(step: Any) -> ValueError:
+    return UnsupportedModelError(
         f"{step} is not affine on numbers, so no stock torch layer can stand for it. Apply "
         "the steps up to it beforehand, and use the rest of the pipeline, as in pipe[1:]."
     )

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..convert._original import Parts
 from ..data._rows import Rows
 from ..data._tensors import own_autograd_state
-from ..graph._decision import Rule, spread
+from ..graph._decision import spread
+from ..graph._graph import Graph
 from ..graph._logits import Logits
-from ..graph._predictor import Parts
-from ..graph._trace import trace
+from ..graph._tracing import trace
 from ._layers import export, linear_layer
 
 _SQUASHES = nn.Softmax | nn.LogSoftmax | nn.Sigmoid
@@ -62,20 +63,17 @@ def to_torch(estimator: Any, X: Any = None) -> nn.Module:
     tensor([0, 1])
     """
     parts, table = Parts.of(estimator), None if X is None else Rows.of(X)
-    layers, rule, centre = export(parts, table, fills_gaps=True)
+    layers, graph, centre = export(parts, table, fills_gaps=True)
     if isinstance(layers[-1], Logits):
         _unwrap(layers, layers[-1], centre)
-    for _, block in table.blocks() if table else ():
-        _check_against_predict(parts, layers, rule, block)
+    for _, block in (
+        table.blocks() if table and not isinstance(estimator, nn.Module) else ()
+    ):
+        _check_against_predict(graph, layers, block)
     return layers.eval()
 
 
-def _check_against_predict(
-    parts: Parts, layers: nn.Module, rule: Rule, table: Rows
-) -> None:
-    tree, steps, last, _ = parts
-    if isinstance(tree.estimator, nn.Module):
-        return
+def _check_against_predict(graph: Graph, layers: nn.Module, table: Rows) -> None:
     values = table.floats.copy()
     values[:, table.text()] = 0
     inputs = torch.tensor(values, dtype=torch.float32)
@@ -85,23 +83,24 @@ def _check_against_predict(
         return
     table = table.take(np.flatnonzero(is_taken))
     inputs, scores = inputs[is_taken], scores[is_taken]
-    # Any two rows differ by a move, which each step must follow as it was read.
+    # Any two rows differ by a move, which each step must follow as its op does.
     rows = np.arange(len(table))[:64]
     pairs = table.take(np.r_[rows, np.roll(rows, 1)])
     movable = np.delete(np.arange(table.width), table.text())
     # The module takes floats, on which a step may work in place where integers are copied.
     pairs = pairs.with_numbers(movable, pairs.floats[:, movable])
-    misread = trace(steps, pairs, movable, n_copies=2).misread
-    predicted = table.given_to(tree.estimator.predict)
+    mismatched = trace(graph.steps, pairs, movable, n_copies=2).mismatched
+    rule, predicted = graph.decision, graph.original.predict(table)
     positions = rule.positions(predicted, scores, torch.inf)
     if (
-        misread
+        mismatched
         or positions is None
         or not _differ_only_at_ties(scores, positions, rule.doubt)
         or _is_noise(layers, inputs, scores, positions)
     ):
+        culprit = [*mismatched, graph.last][0]
         raise ValueError(
-            f"On the rows of X, float32 layers do not give what {[*misread, last][0]} "
+            f"On the rows of X, float32 layers do not give what {culprit} "
             "gives. Look for a step that works in place, a whitened component with no "
             "variance, a threshold within rounding of 0 or 1, or a column that float32 "
             "cannot hold, such as a timestamp: subtract its mean beforehand."

@@ -1,59 +1,75 @@
-"""Compare the reading of one step with what the step itself gave.
+"""Compare one op with what its step itself gave.
 
 The tables hold a few copies of the same rows, one after the other, each moved otherwise.
 `error` bounds the rounding of the output, in any copy of each row.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from ..data._rows import Rows
 from ._affine import chain
-from ._entry import Binning, Encoding, Increasing, Mixing, Reading, Scaling, Selection
+from ._ops import Bins, Fill, Linear, Lookup, Monotone, Op, Take
 
 
-def agrees(reading: Reading, given: Rows, output: Rows, error: np.ndarray) -> bool:
-    """Whether the step took `given` to `output` as its reading says."""
-    n_rows = len(error)
-    match reading:
-        case Selection(inputs, gap):
-            expected = given.floats[:, inputs]
-            is_kept = (inputs >= 0) & ~np.isnan(expected)
-            if isinstance(gap, int | float | np.number):
-                is_kept &= ~np.isclose(expected, gap, rtol=1e-3, atol=0)
-            return bool((output.floats == expected)[is_kept].all())
-        case Scaling(gain):
-            expected = _changes(given, n_rows) * gain
-        case Mixing(factors):
-            changes = _changes(given, n_rows)
-            expected = chain(changes.reshape(-1, given.width), factors)
-            expected = expected.reshape(*changes.shape[:2], -1)
-        case Increasing():
-            return all(_rises(given, output, error, shift) for shift in (1, n_rows))
-        case Binning(inputs):
-            bins = reading.upper_bins
-            below, reached = (
-                Rows(given.floats[:, inputs[bins]]),
-                output.floats @ reading.at_least(bins),
-            )
-            counts = np.add.reduceat(
-                output.floats, np.delete(range(len(inputs)), bins), axis=1
-            )
-            return bool((counts == 1).all()) and all(
-                _rises(below, Rows(reached), 0 * error[:, bins], shift)
-                for shift in (1, n_rows)
-                if len(bins)
-            )
-        case Encoding(inputs):
-            return all(
-                _depends(output.floats[:n_rows, inputs == j], given.column(j)[:n_rows])
-                for j in range(given.width)
-            )
-    return is_near(_changes(output, n_rows), expected, 2 * error)
+def agrees(op: Op, given: Rows, output: Rows, error: np.ndarray) -> bool:
+    """Whether the step took `given` to `output` as its op says."""
+    return bool(_RULES[type(op)](op, given, output, error))
 
 
 def is_near(real: np.ndarray, expected: np.ndarray, error: np.ndarray) -> bool:
     """Whether no copy of any row is further from what was expected than `error`."""
     return not (np.abs(real - expected).reshape(-1, *error.shape) > error).any()
+
+
+def _copies(op: Take | Fill, given: Rows, output: Rows, error: np.ndarray) -> Any:
+    expected = given.floats[:, inputs := op.origins(given.width)]
+    is_kept = (inputs >= 0) & ~np.isnan(expected)
+    if isinstance(op, Fill) and isinstance(op.marker, int | float | np.number):
+        is_kept &= ~np.isclose(expected, op.marker, rtol=1e-3, atol=0)
+    return (output.floats == expected)[is_kept].all()
+
+
+def _linear(op: Linear, given: Rows, output: Rows, error: np.ndarray) -> bool:
+    changes = _changes(given, len(error))
+    expected = chain(changes.reshape(-1, given.width), op.factors)
+    expected = expected.reshape(*changes.shape[:2], -1)
+    return is_near(_changes(output, len(error)), expected, 2 * error)
+
+
+def _monotone(op: Op, given: Rows, output: Rows, error: np.ndarray) -> bool:
+    return all(_rises(given, output, error, shift) for shift in (1, len(error)))
+
+
+def _bins(op: Bins, given: Rows, output: Rows, error: np.ndarray) -> bool:
+    bins = op.upper_bins
+    counts = np.add.reduceat(output.floats, np.delete(range(len(op.inputs)), bins), 1)
+    if not (counts == 1).all():
+        return False
+    below, reached = given.floats[:, op.inputs[bins]], output.floats @ op.at_least(bins)
+    return not len(bins) or _monotone(
+        op, Rows(below), Rows(reached), 0 * error[:, bins]
+    )
+
+
+def _lookup(op: Lookup, given: Rows, output: Rows, error: np.ndarray) -> bool:
+    rows = slice(len(error))
+    return all(
+        _depends(output.floats[rows, op.inputs == j], given.column(j)[rows])
+        for j in range(given.width)
+    )
+
+
+_RULES: dict[type, Callable[..., Any]] = {
+    Take: _copies,
+    Fill: _copies,
+    Linear: _linear,
+    Monotone: _monotone,
+    Bins: _bins,
+    Lookup: _lookup,
+}
 
 
 def _changes(table: Rows, n_rows: int) -> np.ndarray:
@@ -71,5 +87,5 @@ def _rises(given: Rows, output: Rows, error: np.ndarray, shift: int) -> bool:
 def _depends(outputs: np.ndarray, categories: np.ndarray) -> bool:
     first: dict[object, int] = {}
     rows = [first.setdefault(value, row) for row, value in enumerate(categories)]
-    is_gap = np.equal(categories, np.array(None))
-    return np.array_equal(outputs[~is_gap], outputs[rows][~is_gap], equal_nan=True)
+    is_known = np.not_equal(categories, np.array(None))
+    return np.array_equal(outputs[is_known], outputs[rows][is_known], equal_nan=True)

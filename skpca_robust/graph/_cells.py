@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from ..threat._region import Region
-from ._forest import Forest
 from ._predictor import LocalPredictor
+from ._trees import Trees
 
 
 class Splits(NamedTuple):
@@ -23,7 +23,7 @@ class Splits(NamedTuple):
     ceiling: np.ndarray
 
     @classmethod
-    def of(cls, forest: Forest, variable: np.ndarray, cut: np.ndarray) -> Self:
+    def of(cls, forest: Trees, variable: np.ndarray, cut: np.ndarray) -> Self:
         """Find the floors and ceilings that each node's ancestors set."""
         left, right = forest.nodes.left, forest.nodes.right
         parent, inner = np.full(len(cut), -1), np.flatnonzero(left >= 0)
@@ -64,7 +64,7 @@ class Cells:
     `known` has the effort that was spent on a row in vain, or inf once it is proved.
     """
 
-    forest: Forest
+    forest: Trees
     splits: Splits
     base: np.ndarray
     error: float

@@ -1,4 +1,4 @@
-"""Compare our reading with the user's own model, and bound the model's rounding.
+"""The conversion check: compare a graph with the user's own model, and bound its rounding.
 
 Each column is largest at one end of the box, so the corners bound the rounding. The real
 steps are run on them, in the user's container and dtypes.
@@ -6,33 +6,30 @@ steps are run on them, in the user's container and dtypes.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from sklearn.utils import gen_batches
 from torch import Tensor
 
-from ..convert._parse import Step
 from ..data._matrices import BLOCK_SIZE
 from ..data._rounding import rounding_factor
 from ..data._rows import Rows
 from ..threat._ball import Ball
-from ._affine import chain, rounding
+from ._affine import chain, n_terms, rounding
 from ._cells import Cells
 from ._heads import DenseHead
 from ._local import LocalModel
-from ._pipeline import FittedPipeline
+from ._network_model import NetworkModel
+from ._ops import Opaque
 from ._predictor import Batch, Predictor
 from ._relaxed import ReluModel
-from ._trace import Trace, trace
-from ._tree_model import TreePipeline
+from ._trace import Trace
+from ._tracing import trace
+from ._tree_model import TreeModel
 
 _N_CORNERS = 3
-
-
-class Misread(ValueError):
-    """The user's model does otherwise than its reading."""
 
 
 class _Corners(NamedTuple):
@@ -47,41 +44,47 @@ class _Corners(NamedTuple):
 
 
 def check_layers(
-    pipeline: FittedPipeline, batch: Batch, model: LocalModel, ball: Ball
-) -> tuple[ReluModel, Ball]:
+    pipeline: NetworkModel, batch: Batch, model: LocalModel, ball: Ball
+) -> tuple[ReluModel, Ball] | Opaque:
     """Return a model and a ball for a proof, with the real model's rounding in them."""
-    stem, _, _, _, _, scores, dtype, *_ = pipeline.classifier
+    (stem, *_, slack), model = pipeline.layers, pipeline.in_layers(model)
     errors = []
-    for corners in _corners(pipeline, batch, ball):
-        traced = corners.traced
+    for corners in _corners(pipeline, batch, ball, len(stem.offset)):
+        if fault := _fault_in_steps(traced := corners.traced):
+            return fault
         real = stem(traced.features.floats).reshape(_N_CORNERS, len(corners.X), -1)
         _, error = rounding(
-            stem.factors, traced.size, traced.error, abs(real).max(0), dtype
+            stem.factors,
+            traced.size,
+            traced.error,
+            abs(real).max(0),
+            pipeline.rule.dtype,
         )
-        for terms, constant in scores.slack[:1]:
+        for terms, constant in filter(None, slack[:1]):
             error += traced.size @ terms + constant
         # Once more for the row itself, whose origin the real steps gave.
         errors.append(bound := pipeline.tensor(2 * error))
-        _check_stem(
-            pipeline, corners, model[corners.rows], pipeline.tensor(real), bound
-        )
-        _check_head(pipeline, corners, pipeline.tensor(real).flatten(0, 1), bound)
+        first = pipeline.tensor(real)
+        if not _stem_agrees(pipeline, corners, model[corners.rows], first, bound):
+            return _mismatch(*_sources(pipeline), pipeline.graph.last)
+        if not _head_agrees(pipeline, corners, model.head, first.flatten(0, 1), bound):
+            return _mismatch(pipeline.graph.last)
     relaxed, ball = model.relaxed(ball)
-    slack = [
-        (torch.tensor(terms), torch.tensor(rest)) for terms, rest in scores.slack[1:]
-    ]
-    return replace(
-        relaxed, error=relaxed.error + torch.cat(errors).cpu(), slack=slack
-    ), ball
+    total = relaxed.error + torch.cat(errors).cpu()
+    later = [(terms.to("cpu"), constant.cpu()) for terms, constant in pipeline.slack]
+    return replace(relaxed, error=total, slack=later), ball
 
 
 def check_trees(
-    pipeline: TreePipeline, batch: Batch, model: Any, ball: Ball
-) -> tuple[Cells, Ball]:
+    pipeline: TreeModel, batch: Batch, model: Any, ball: Ball
+) -> tuple[Cells, Ball] | Opaque:
     """Return the trees for a proof, with a range for each feature that mixes columns."""
     # First, since it names a column that can leave a step's domain, and the corners do not.
     loose = _relax_loose(pipeline, batch, ball)
-    found = list(_corners(pipeline, batch, ball))
+    found = list(_corners(pipeline, batch, ball, pipeline.width))
+    for corners in found:
+        if fault := _fault_in_steps(corners.traced):
+            return fault
     cells = pipeline.cells(batch, ball, _loose_ends(pipeline, loose, found))
     around = cells
     if len(pipeline.loose) and ball.order != torch.inf:
@@ -96,14 +99,14 @@ def check_trees(
         values = _as_variables(pipeline, corners, at)
         point = np.c_[values, features.floats[:, pipeline.loose]]
         if ((point < at.low) | (point > at.high)).any():
-            _withdraw(", ".join(map(str, pipeline.parts.steps)) or pipeline.parts.last)
-        _check_totals(
-            pipeline, replace(at, low=point, high=point), features, corners.table
-        )
+            return _mismatch(*_sources(pipeline) or [pipeline.graph.last])
+        at = replace(at, low=point, high=point)
+        if not _totals_agree(pipeline, at, features, corners.table):
+            return _mismatch(pipeline.graph.last)
     return cells, ball
 
 
-def _as_variables(pipeline: TreePipeline, corners: _Corners, at: Cells) -> np.ndarray:
+def _as_variables(pipeline: TreeModel, corners: _Corners, at: Cells) -> np.ndarray:
     """Return the corners' values, and in whole columns their steps."""
     threat, values = pipeline.threat, np.concatenate(corners.values)
     X = np.tile(corners.X, (_N_CORNERS, 1))
@@ -114,20 +117,17 @@ def _as_variables(pipeline: TreePipeline, corners: _Corners, at: Cells) -> np.nd
     return np.where(threat.is_integer, np.where(is_last, last, steps), values)
 
 
-def _check_totals(
-    pipeline: TreePipeline, at: Cells, features: Rows, table: Rows
-) -> None:
+def _totals_agree(pipeline: TreeModel, at: Cells, features: Rows, table: Rows) -> bool:
     totals = at.totals()
     real = pipeline.forest.own_totals(features) - pipeline.shift
     labels = pipeline.rule.positions(
         pipeline.predict_traced(table, features), torch.tensor(totals), pipeline.error
     )
-    if labels is None or not (abs(real - totals) <= pipeline.error / 2).all():
-        _withdraw(pipeline.parts.last)
+    return labels is not None and bool((abs(real - totals) <= pipeline.error / 2).all())
 
 
 def _relax_loose(
-    pipeline: TreePipeline, batch: Batch, ball: Ball
+    pipeline: TreeModel, batch: Batch, ball: Ball
 ) -> tuple[ReluModel, Ball] | None:
     """Return the features that mix columns as an affine model, if there are any."""
     if not len(loose := pipeline.loose):
@@ -141,7 +141,7 @@ def _relax_loose(
 
 
 def _loose_ends(
-    pipeline: TreePipeline, loose: tuple[ReluModel, Ball] | None, found: list[_Corners]
+    pipeline: TreeModel, loose: tuple[ReluModel, Ball] | None, found: list[_Corners]
 ) -> np.ndarray | None:
     if loose is None:
         return None
@@ -161,10 +161,12 @@ def _loose_ends(
     return (relaxed.origin + reach + torch.stack([-error, error])).numpy()
 
 
-def _corners(pipeline: Predictor, batch: Batch, ball: Ball) -> Iterator[_Corners]:
-    """Run the steps at the corners, and hold each to its reading."""
+def _corners(
+    pipeline: Predictor, batch: Batch, ball: Ball, width: int
+) -> Iterator[_Corners]:
+    """Run the steps at the corners, and hold each to its op."""
     threat, reading = pipeline.threat, pipeline.preprocessing
-    size = max(1, BLOCK_SIZE // 8 // max(reading.traced.widest, pipeline.width))
+    size = max(1, BLOCK_SIZE // 8 // max(reading.traced.widest, pipeline.width, width))
     pattern = np.random.default_rng(0).permutation(batch.X.shape[1])
     for span in gen_batches(len(batch.X), size):
         rows = np.arange(span.start, span.stop)
@@ -181,18 +183,22 @@ def _corners(pipeline: Predictor, batch: Batch, ball: Ball) -> Iterator[_Corners
         )
         columns = threat.movable, threat.groups
         traced = trace(reading.steps, table, *columns, reading.traced, _N_CORNERS)
-        for step in traced.misread + traced.probed:
-            _withdraw(step)
         yield _Corners(chosen, part.X, part.threat.scale, values, table, traced)
 
 
-def _check_stem(
-    pipeline: FittedPipeline,
+def _fault_in_steps(traced: Trace) -> Opaque | None:
+    if traced.mismatched:
+        return _mismatch(traced.mismatched[0])
+    return next((op for op in traced.opaque if op.is_enumerable), None)
+
+
+def _stem_agrees(
+    pipeline: NetworkModel,
     corners: _Corners,
     model: LocalModel,
     real: Tensor,
     bound: Tensor,
-) -> None:
+) -> bool:
     """Compare the head's real input at each corner with where our factors take the row."""
     for values, given in zip(corners.values, real, strict=True):
         u = pipeline.tensor(np.nan_to_num((values - corners.X) / corners.scale))
@@ -202,43 +208,46 @@ def _check_stem(
             sizes = [factor.abs() for factor in model.factors]
             distance -= chain((changes[1] - changes[0]).abs(), sizes)
         if not (distance <= bound).all():
-            _withdraw(", ".join(map(str, [*pipeline.parts.steps, pipeline.parts.last])))
+            return False
+    return True
 
 
-def _check_head(
-    pipeline: FittedPipeline, corners: _Corners, first: Tensor, bound: Tensor
-) -> None:
+def _head_agrees(
+    pipeline: NetworkModel, corners: _Corners, head: Any, first: Tensor, bound: Tensor
+) -> bool:
     """Compare the classifier's own scores with ours, and then the whole model's classes."""
-    _, head, rule, _, own, reading, _, shift, _ = pipeline.classifier
-    assert isinstance(head, DenseHead)
-    *inputs, scores = head.forward(first)
+    rule, (*inputs, scores) = pipeline.rule, head.forward(first)
     error = bound.repeat(_N_CORNERS, 1)
     for depth, (weight, bias) in enumerate(head.layers):
-        size, share = error + inputs[depth].relu(), rounding_factor(len(weight) + 1)
+        passes, values = head.passes[depth], inputs[depth]
+        size = error + (values.relu() if passes is None else values.abs())
+        share = rounding_factor(n_terms(pipeline.layers.later[depth][0]) + 1)
         error = (error + share * size) @ weight.abs() + share * bias.abs()
-        for terms, constant in reading.slack[depth + 1 : depth + 2]:
-            error += size @ pipeline.tensor(terms) + pipeline.tensor(constant)
+        for terms, constant in pipeline.slack[depth : depth + 1]:
+            error += size @ terms + constant
     slack = 2 * error.amax(dim=1)
-
-    real = pipeline.tensor(own(corners.traced.features)).reshape(len(scores), -1)
-    plain = scores + scores.new_tensor([0, shift]) if shift else scores
-    if reading.method == "predict_proba":
-        expected = plain.softmax(dim=1)
-        spacing = 8 * rounding_factor(0, pipeline.classifier.dtype)
+    real = pipeline.tensor(rule.own_scores(corners.traced.features))
+    real = real.reshape(len(scores), -1)
+    plain = scores + scores.new_tensor([0, rule.shift]) if rule.shift else scores
+    if rule.are_probabilities:
+        expected, spacing = plain.softmax(dim=1), 8 * rounding_factor(0, rule.dtype)
         tolerance = (expected + real) * slack[:, None].expm1().clamp_max(1) + spacing
     else:
         real = real - real[:, :1] if real.shape[1] > 1 else real
         expected = (plain - plain[:, :1])[:, -real.shape[1] :]
         tolerance = (error + error[:, :1])[:, -real.shape[1] :] + rule.doubt
-    is_near = ((real - expected).abs() <= tolerance).all()
+    is_near = bool(((real - expected).abs() <= tolerance).all())
     labels = pipeline.predict_traced(corners.table, corners.traced.features)
-    if not is_near or rule.positions(labels, scores, slack) is None:
-        _withdraw(pipeline.parts.last)
+    return is_near and rule.positions(labels, scores, slack) is not None
 
 
-def _withdraw(step: Step | str) -> NoReturn:
-    raise Misread(
-        f"The output of {step} is not what the fitted attributes say, so nothing can be "
-        "proved. Look for a step that works in place, was changed after fit, or has a "
-        "setting that changes how it predicts. Without certify, the model is searched."
+def _sources(pipeline: Predictor) -> list[Any]:
+    return [op.source for op in pipeline.graph.steps if op.source]
+
+
+def _mismatch(*steps: Any) -> Opaque:
+    return Opaque(
+        f"The output of {', '.join(map(str, steps))} is not what the fitted attributes "
+        "say, so nothing can be proved. Look for a step that works in place, or was "
+        "changed after fit. Without certify, the model is searched."
     )

@@ -1,5 +1,6 @@
-"""How scores become a class, and the margins that attacks raise and proofs bound."""
+"""How scores become a class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,18 +8,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data._rows import Rows
 from ._criterion import OtherClass
 
 
 @dataclass(frozen=True)
-class Rule:
-    """The label of the largest score, to which any threshold has been added as a shift.
+class Decision:
+    """The label of the largest score, once `shift` has been taken off the second.
 
-    A model that compares probabilities cannot tell apart scores within `doubt`.
+    Attributes
+    ----------
+    labels
+        None if the model does not list them.
+    shift
+        What a threshold or a calibration amounts to; None if there is neither.
+    doubt
+        A model that compares probabilities cannot tell apart scores within this.
+    dtype
+        What the classifier's first layer rounds to.
+    own_scores, are_probabilities
+        The classifier's own scores for some features, and whether they are the softmax of
+        ours.
     """
 
-    labels: np.ndarray
+    labels: Any
+    shift: float | None = None
     doubt: float = 0.0
+    dtype: np.dtype = np.dtype("f")
+    own_scores: Callable[[Rows], np.ndarray] = Rows.numbers
+    are_probabilities: bool = False
 
     def positions(self, predicted: Any, scores: Tensor, slack: Any) -> Tensor | None:
         """Return where each predicted label stands, or None if the scores deny it."""

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..convert._parse import Step
 from ..data._frames import like
 from ..data._rows import Rows
-from ._entry import Factor
+from ._ops import Factor
+from ._source import Source
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,15 @@ class Stage:
     `owners`.
     """
 
-    step: Step
+    step: Source
     template: Rows
-    dtype: np.dtype
-    slack: float
-    shift: np.ndarray
     positions: np.ndarray
     inputs: np.ndarray
     outputs: np.ndarray
     labels: list[Any]
+    dtype: np.dtype = np.dtype("d")
+    slack: float = 0.0
+    shift: Any = 0.0
     sums: Factor | None = None
     owners: np.ndarray | None = None
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..convert._parse import transform
 from ..data._rows import Rows
+from ._ops import Opaque, run
 from ._predictor import Predictor
 
 _FAR = 10**6
@@ -17,12 +17,12 @@ _FAR = 10**6
 
 def unlisted_origins(
     pipeline: Predictor, row: Rows
-) -> tuple[dict[int, list[Any]], str | None]:
+) -> tuple[dict[int, list[Any]], list[Opaque]]:
     """Return one of each kind by column, and why they may not stand for all, if so.
 
     They are an imputer's filler, and a category that the model has never seen.
     """
-    reading, found, doubt = pipeline.preprocessing, {}, None
+    reading, found, opaque = pipeline.preprocessing, {}, []
     swaps = reading.swaps
     for index, group in enumerate(swaps.groups if swaps.listed is not None else ()):
         known, position = [*swaps.categories[index]], int(group[0])
@@ -39,10 +39,11 @@ def unlisted_origins(
                 continue  # The model refuses such a row, so it is no origin.
         tried = {value: taken.pop(value) for value in unseen or () if value in taken}
         if unseen is None or len(np.unique([*tried.values()], axis=0)) > 1:
-            doubt = (
+            reason = (
                 f"Column {swaps.columns.label(position)!r} could come from any value that "
                 "the model has not seen. List its swaps in transitions."
             )
+            opaque.append(Opaque.inexact(reason))
         taken |= islice(tried.items(), 1)
         is_read = pipeline.family != "opaque"
         found[index] = [
@@ -50,7 +51,7 @@ def unlisted_origins(
             for value, inputs in taken.items()
             if not (is_read and (seen == inputs).all(axis=1).any())
         ]
-    return found, doubt
+    return found, opaque
 
 
 def _unseen(taken: Sequence[Any]) -> list[Any] | None:
@@ -78,5 +79,5 @@ def _inputs(
     with warnings.catch_warnings(action="ignore"):
         inputs = pipeline.read(table).origin.numpy()
         if not inputs.shape[1]:
-            inputs = transform(pipeline.parts.steps, table).floats
+            inputs = run(pipeline.graph.steps, table).floats
     return np.nan_to_num(inputs, nan=np.inf)

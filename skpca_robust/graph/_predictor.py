@@ -9,13 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, is_regressor
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from ..convert._answers import class_scores, score_method
-from ..convert._networks import check_one_label
-from ..convert._parse import Step, parse
 from ..data._matrices import sample_rows
 from ..data._rounding import unit_rounding
 from ..data._rows import Rows
@@ -24,43 +19,21 @@ from ..threat._ball import Ball
 from ..threat._box import Box
 from ..threat._lattice import lattice
 from ..threat._region import Region
-from ._batches import doubt_answers, refuse_null_categories
+from ._batches import mixes_answers
+from ._claim import Claim, Level
 from ._criterion import OtherClass
-from ._decision import Rule
-from ._entry import Entry
+from ._graph import Graph
+from ._ops import Opaque
 from ._preprocessing import Preprocessing
+from ._swaps import MAX_LISTED
 
 _N_SAMPLED, _LEAST_LEVELS = 64, 16
 
 
-class Parts(NamedTuple):
-    """A model's transformers and classifier, and the thresholds and calibration on it."""
-
-    tree: Step
-    steps: list[Step]
-    last: Step
-    wrappers: list[Step]
-
-    @classmethod
-    def of(cls, estimator: Any) -> Self:
-        """Parse a fitted model. The outermost of `wrappers` comes first."""
-        tree, wrappers = parse(estimator), []
-        *steps, last = tree.sequence()
-        while isinstance(last.estimator, BaseEstimator) or hasattr(
-            last.estimator, "initialized_"
-        ):
-            check_is_fitted(last.estimator)
-            if len(last.wrapped) != 1 or len(last.wrapped[0].estimator.classes_) != 2:
-                break
-            wrappers.append(last)
-            *more, last = last.wrapped[0].sequence()
-            steps += more
-        return cls(tree, steps, last, wrappers)
-
-    def with_own_code(self) -> list[Step]:
-        """Return the containers that were seen through, but that may do anything."""
-        trees = [self.tree, *(wrapper.wrapped[0] for wrapper in self.wrappers)]
-        return [step for tree in trees for step in tree.wrappers_with_own_code()]
+_MANY_SWAPS = Opaque.inexact(
+    f"A certificate tries every swap, and there are over {MAX_LISTED}. Lower max_swaps, or "
+    "list fewer categorical columns."
+)
 
 
 class Setting(NamedTuple):
@@ -72,6 +45,12 @@ class Setting(NamedTuple):
     rows: np.ndarray
     y: np.ndarray
     device: torch.device
+
+    def follow(self, graph: Graph, is_searched: bool = False) -> Preprocessing:
+        """Return the graph's steps under this threat."""
+        radius = max(radius for _, radius in self.budgets)
+        given = self.threat, self.table, radius, self.rows
+        return Preprocessing(graph.steps, *given, graph.classifier, is_searched)
 
 
 class Batch(NamedTuple):
@@ -101,66 +80,65 @@ class Batch(NamedTuple):
 class Predictor:
     """What all families share. The real model has the last word.
 
-    `obstacle` says why nothing can be proved, if so. `width` is the most numbers that
-    are held for a row. If it `is_sampled`, the default attack only asks it for answers.
+    `opaque` has the ops in a move's way, without which it would reach the level `best`.
+    `width` is the most numbers that are held for a row. If it `is_sampled`, the default
+    attack only asks it for answers.
     """
 
-    family = "opaque"
+    family, best = "opaque", Level.SEARCHED
     # Whether a move must land exactly on its bound.
     has_jumps = True
     # Whether the steps need to run only once at the corners of a proof.
     trusts_chain = False
 
-    def __init__(
-        self, parts: Parts, setting: Setting, obstacle: str | None = None
-    ) -> None:
-        self.parts, self.threat, self.device = parts, setting.threat, setting.device
-        last, radius = parts.last, max(radius for _, radius in setting.budgets)
-        is_known = isinstance(last.estimator, BaseEstimator)
-        check_one_label(last, not (is_known and is_regressor(last.estimator)))
-        is_lenient = self.family == "opaque"
-        self.preprocessing = Preprocessing(
-            parts.steps,
-            self.threat,
-            setting.table,
-            radius,
-            setting.rows,
-            last,
-            is_lenient,
-            bool(parts.with_own_code()),
-        )
+    def __init__(self, graph: Graph, setting: Setting, steps: Preprocessing) -> None:
+        self.graph, self.threat, self.device = graph, setting.threat, setting.device
+        self.preprocessing, self.opaque = steps, steps.opaque + graph.opaque
         self._box = Box(
             self.threat, torch.float64, self.device, self.preprocessing.has_gaps
         )
-        outermost = [*parts.wrappers, last][0].estimator
-        self.rule = Rule(
-            np.asarray(getattr(outermost, "classes_", np.unique(setting.y)))
-        )
+        self.rule = graph.decision
+        if self.rule.labels is None:
+            self.rule = replace(self.rule, labels=np.unique(setting.y))
         self.width = self.preprocessing.traced.dense_width
         self._sample = setting.table.take(
             np.resize(sample_rows(len(setting.table), _N_SAMPLED, 0), _N_SAMPLED)
         )
         # Only a change to one of these classes counts; None is all.
         self.goals: np.ndarray | None = None
-        threats: Iterable[Region] = [self.threat]
-        if self.threat.varies and len(setting.rows):
+        self.is_sampled, self.is_enumerable = False, False
+        if not len(self.threat.movable):
+            self._enumerate(setting.table)
+
+    @classmethod
+    def searched(cls, graph: Graph, setting: Setting, cause: Opaque) -> Self:
+        """Return a model that is only asked for answers, for this cause."""
+        model = cls(graph, setting, steps := setting.follow(graph, is_searched=True))
+        model.opaque.insert(0, cause)
+        model.is_sampled = True
+        threats: Iterable[Region] = [setting.threat]
+        if setting.threat.varies and len(setting.rows):
             blocks = setting.table.blocks(setting.rows)
-            threats = (
-                self.threat.at(t, self.preprocessing.numbers(t)) for _, t in blocks
-            )
-        self.is_sampled = is_lenient
-        self.is_enumerable = is_lenient and all(
+            threats = (setting.threat.at(t, steps.numbers(t)) for _, t in blocks)
+        if not model.is_enumerable and all(
             lattice(threat, *budget) is not None
             for threat in threats
             for budget in setting.budgets
-        )
-        if self.is_enumerable and last.entry == Entry():
-            reading = self.preprocessing
-            reading.doubt = reading.doubt or doubt_answers(
-                self.scores, last, setting.table
-            )
-        is_whole = not self.preprocessing.holds_a_number_still
-        self.obstacle = None if self.is_enumerable and is_whole else obstacle
+        ):
+            model._enumerate(setting.table)
+        return model
+
+    def _enumerate(self, table: Rows) -> None:
+        """Note that every move is tried, which settles a row if its answer is its own."""
+        self.is_enumerable = True
+        if any(op.is_unlisted for op in self.graph.opaque):
+            self.opaque += mixes_answers(self.scores, self.graph.last, table)
+
+    @property
+    def claim(self) -> Claim:
+        """The most that can be said of its score."""
+        many = [_MANY_SWAPS] * (self.preprocessing.swaps.listed is None)
+        return Claim.of(self.opaque + many, self.best, self.is_enumerable)
 
     def under(self, threat: Region) -> Self:
         """Return a copy for one caller, under other limits on the same columns."""
@@ -185,29 +163,11 @@ class Predictor:
 
     def predict(self, table: Rows) -> np.ndarray:
         """Return the model's own labels."""
-        check_one_label(self.parts.last, hasattr(self.parts.tree.estimator, "predict"))
-        refuse_null_categories(self.parts.tree, table)
-        labels = np.asarray(table.given_to(self.parts.tree.estimator.predict))
-        check_one_label(self.parts.last, labels.size == len(table))
-        if labels.dtype.kind == "f" and (labels % 1 != 0).any():
-            raise ValueError(
-                f"The predict of {self.parts.last} gives numbers such as "
-                f"{labels[labels % 1 != 0].flat[0]:.3g}, and not labels. Pass a "
-                "classifier: for a booster, its LGBMClassifier or XGBClassifier."
-            )
-        return labels.ravel()
+        return self.graph.original.predict(table)
 
     def scores(self, table: Rows) -> np.ndarray:
         """Return how much the model itself favours each of the rule's labels."""
-        model = self.parts.tree.estimator
-        check_one_label(self.parts.last, hasattr(model, "predict"))
-        return class_scores(model, self._method, table, self.rule.labels)
-
-    @cached_property
-    def _method(self) -> str:
-        model = self.parts.tree.estimator
-        has_order = hasattr(model, "classes_")
-        return score_method(model, len(self.rule.labels)) if has_order else "predict"
+        return self.graph.original.scores(table, self.rule.labels)
 
     @cached_property
     def is_graded(self) -> bool:
@@ -231,9 +191,9 @@ class Predictor:
 
     def predict_traced(self, table: Rows, features: Rows) -> np.ndarray:
         """Do so for rows that the real steps have already taken to `features`."""
-        if self.parts.wrappers or not self.trusts_chain:
+        if not self.trusts_chain:
             return self.predict(table)
-        return np.ravel(features.given_to(self.parts.last.estimator.predict))
+        return self.graph.original.predict_features(table, features)
 
     def around(self, batch: Batch, norm: str, radius: np.ndarray) -> tuple[Any, Ball]:
         """Return the model as a function of `u`, and the set of `u`, in float64."""

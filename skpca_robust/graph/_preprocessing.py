@@ -1,6 +1,7 @@
 """The steps before a classifier, as training and scoring both see them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from ..convert._parse import Step, transform
+from ..data._dtypes import LISTED, dtype_names
 from ..data._frames import categories
 from ..data._matrices import column_range
 from ..data._rounding import unit_rounding
@@ -19,10 +20,13 @@ from ..threat._emptiness import check_against_rows, check_moves
 from ..threat._reach import ROUNDING
 from ..threat._region import Region
 from ._affine import compose, is_diagonal
-from ._batches import doubt_batches
+from ._batches import mixes_rows
+from ._ops import Fill, Op, Opaque, run, walk
 from ._paths import STRAIGHT, LocalBends, Straight, Stretched
-from ._swaps import Swaps
-from ._trace import NARROW, Trace, trace
+from ._source import Source
+from ._swaps import Swaps, lacks_categories
+from ._trace import Trace
+from ._tracing import NARROW, trace
 
 _N_TRACED_ROWS = 32
 
@@ -31,57 +35,61 @@ class Preprocessing:
     """Fitted steps under a threat, checked against `rows` of `table`, or all of it.
 
     `factors` take `u`, or the change of the bends if there are any, to the change
-    in the features. `radius` is the largest that will be used. No proof can rest on
-    the reading of the `unknown` steps. `last` and `is_lenient` are as for `trace`.
-    If the model `may_read_all` columns, none counts as dropped. The `guessed` columns may
-    have more categories than are swapped to; of the `unshown`, the table shows none of
-    those. Any `doubt` rules out an exact figure, even from trying every change.
+    in the features. `radius` is the largest that will be used. `classifier` and
+    `is_searched` are as for `trace`. `opaque` has the ops that stand in a move's way. Of
+    the `unshown` columns, neither the model nor the table shows all the categories.
     """
 
     def __init__(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[Op],
         threat: Region,
         table: Rows,
         radius: float,
         rows: np.ndarray | None = None,
-        last: Step | None = None,
-        is_lenient: bool = False,
-        may_read_all: bool = False,
+        classifier: Sequence[Op] = (),
+        is_searched: bool = False,
     ) -> None:
         self.steps, self.threat, self.radius = steps, threat, radius
-        self.traced = self._trace(table, last, is_lenient)
-        self.factors, self.unknown = self.traced.factors, list(self.traced.probed)
+        self.traced = self._trace(table, classifier, is_searched)
+        self.factors = self.traced.factors
+        self.opaque = self._unlisted_dtypes(table) + self.traced.opaque
         if not self.traced.bends:
             scale = sparse.diags_array(threat.scale, format="csr")
             self.factors = compose([scale], self.factors)
         if is_diagonal(first := self.factors[0]) and (first.diagonal() == 1).all():
             self.factors = self.factors[1:]
         self.unshown: list[Any] = []
-        self.guessed = self._guess_categories(table, is_lenient, may_read_all)
-        self.doubt = (
-            self._doubt_categories(table)
-            or self.traced.doubt
-            or doubt_batches(steps, table)
-        )
-        self.swaps = Swaps(steps, self.traced, threat)
-
+        self._guess_categories(table, is_searched)
+        self.opaque += self._hidden_categories(table) + mixes_rows(steps, table)
         # By movable column: a number that an imputer takes for missing, and the imputer.
         self.gaps = {
             index: (float(np.float32(gap) if threat.is_single[index] else gap), imputer)
-            for position, (gap, imputer) in self.traced.gaps.items()
+            for position, (gap, imputer) in self.traced.markers.items()
             for index in np.flatnonzero(threat.movable == position)
             if not isinstance(gap, str) and gap not in threat.missing.get(position, ())
         }
-        self.has_gaps = self.holds_a_number_still = False
+        self.has_gaps = False
         if (extremes := self._extremes(table, rows)) is not None:
             threat.check_inside(extremes, np.arange(2))
         elif len(threat.movable) and (rows is None or len(rows)):
             for positions, block in table.blocks(rows):
                 X = self.numbers(block)
                 threat.check_inside(X, positions)
-                self._check_gaps(threat.at(block, X), X, None if is_lenient else radius)
+                self._check_gaps(
+                    threat.at(block, X), X, None if is_searched else radius
+                )
                 self.has_gaps |= bool(np.isnan(X.min()))
+
+    @cached_property
+    def swaps(self) -> Swaps:
+        """The swaps of categories that the threat allows."""
+        return Swaps(self.steps, self.traced, self.threat)
+
+    @property
+    def blocking(self) -> Opaque | None:
+        """The first op that no move can be followed through."""
+        return next((op for op in self.opaque if not op.has_gradient), None)
 
     @property
     def marks_gaps_by_number(self) -> bool:
@@ -127,13 +135,14 @@ class Preprocessing:
         threat = self.threat
         for index, (gap, imputer) in self.gaps.items():
             if threat.low[index] <= gap <= threat.high[index]:
-                raise self._jump(index, gap, imputer)
+                raise ValueError(self._jump(index, gap, imputer))
 
     def _refuse_gaps_as_bounds(self, table: Rows) -> None:
-        threat, parts = self.threat, (p for step in self.steps for p in step.walk())
+        threat, ops = self.threat, list(walk(self.steps))
         if not len(named := np.unique(threat.limits[threat.limits >= 0])):
             return
-        markers = {getattr(part.estimator, "missing_values", None) for part in parts}
+        markers = {op.marker for op in ops if isinstance(op, Fill)}
+        markers.update(*(op.markers for op in ops if isinstance(op, Opaque)))
         values = threat.numbers(table, named)
         for marker in [m for m in markers if isinstance(m, Real)]:
             for position in named[(values == marker).any(axis=0)]:
@@ -143,8 +152,8 @@ class Preprocessing:
                     "Threat(missing=...), or it would hold those rows still."
                 )
 
-    def _jump(self, index: np.integer, gap: float, imputer: Step) -> ValueError:
-        return ValueError(
+    def _jump(self, index: np.integer, gap: float, imputer: Source | None) -> str:
+        return (
             f"{imputer} takes {gap:g} for missing, and the threat can move column "
             f"{self.threat.label(index)!r} to that value, where the model jumps. List it "
             "in Threat(missing=...), or set bounds that leave that value out."
@@ -154,64 +163,80 @@ class Preprocessing:
         others = np.roll(sample.numbers([position]), 1)
         try:
             before, after = (
-                transform(self.steps, rows).floats
+                run(self.steps, rows).floats
                 for rows in (sample, sample.with_numbers([position], others, True))
             )
         except ValueError:
             return False
         return np.array_equal(before, after, equal_nan=True)
 
-    def _guess_categories(
-        self, table: Rows, is_lenient: bool, may_read_all: bool
-    ) -> list[Any]:
-        """Where the model shows no categories, or only some, turn to the table."""
-        traced, guessed = self.traced, []
-        for group in self.threat.groups:
-            j, is_read = int(group[0]), not traced.read.isdisjoint(group)
-            if (
-                len(group) == 1
-                and j not in {*traced.categories, *self.threat.transitions}
-                and (is_read or may_read_all)
-            ):
-                guessed.append(self.threat.columns.label(j))
-                if is_lenient and (declared := categories(table.data, j)):
-                    traced.categories[j] = declared
-                elif may_read_all:
-                    self.unshown.append(guessed[-1])
-            elif j in traced.forgotten and j not in self.threat.transitions:
-                guessed.append(self.threat.columns.label(j))
-                if not self._add_shown_categories(table, j):
-                    self.unshown.append(guessed[-1])
-            if may_read_all and (
-                len(group) > 1 or j in {*traced.categories, *self.threat.transitions}
-            ):
-                traced.read.update(group.tolist())
-        return guessed
+    def _unlisted_dtypes(self, table: Rows) -> list[Opaque]:
+        names = dtype_names(table.data)
+        return [
+            Opaque.inexact(
+                f"Column {table.columns.label(j)!r} moves, and its dtype, {names[j]}, is "
+                "not one whose rounding is known. Cast it to float64."
+            )
+            for j in self.threat.movable.tolist()
+            if names[j] not in LISTED
+        ][:1]
 
-    def _doubt_categories(self, table: Rows) -> str | None:
-        """Behind an unknown step, an encoder's categories may not be the raw ones."""
+    def _guess_categories(self, table: Rows, is_searched: bool) -> None:
+        """Where the model shows no categories, or only some, turn to the table."""
+        traced, listed, guessed = self.traced, {*self.threat.transitions}, []
+        # A container with code of its own may read the columns that its steps drop.
+        reads_all = any(isinstance(op, Opaque) and not op.source for op in self.steps)
+        for group in self.threat.groups:
+            j, label = int(group[0]), self.threat.columns.label(group[0])
+            is_read = not traced.read.isdisjoint(group)
+            is_known = len(group) > 1 or j in listed or j in traced.categories
+            if not is_known and (is_read or reads_all):
+                guessed.append(label)
+                if is_searched and (declared := categories(table.data, j)):
+                    traced.categories[j], is_known = declared, True
+                elif reads_all:
+                    self.unshown.append(label)
+                if is_read and not is_known:
+                    self.opaque.append(
+                        Opaque(lacks_categories(label), is_enumerable=False)
+                    )
+            elif j in traced.forgotten and j not in listed:
+                guessed.append(label)
+                if not self._add_shown_categories(table, j):
+                    self.unshown.append(label)
+            if reads_all and is_known:
+                traced.read.update(group.tolist())
+        if guessed:
+            reason = (
+                "The model does not show all the categories that it knows in columns "
+                f"{guessed[:5]}. List the swaps in Threat(transitions=...). LightGBM "
+                "forgets negative or rare codes, unless fitted on pandas' category dtype."
+            )
+            self.opaque.append(Opaque.inexact(reason))
+
+    def _hidden_categories(self, table: Rows) -> list[Opaque]:
+        """Behind an unlisted step, an encoder's categories may not be the raw ones."""
         hidden = self.traced.hidden & {*self.traced.categories}
         labels = [
             self.threat.columns.label(j)
             for j in sorted(hidden - {*self.threat.transitions})
             if self._add_shown_categories(table, j)
         ]
-        if not labels:
-            return None
-        return (
+        reason = (
             f"A step that is not known reads columns {labels[:5]}, which have more "
             "categories than the model shows. List the swaps in Threat(transitions=...)."
         )
+        return [Opaque.inexact(reason)] if labels else []
 
     def _add_shown_categories(self, table: Rows, j: int) -> list[Any]:
         """Swap to the table's other categories of a column too, and return them."""
-        known, marker = self.traced.categories[j], self.traced.gaps.get(j, [None])[0]
+        known, marker = self.traced.categories[j], self.traced.markers.get(j, [None])[0]
         listed = {*known, None, marker, *self.threat.missing.get(j, ())}
         shown = dict.fromkeys([*categories(table.data, j), *table.column(j)])
         known += (others := [value for value in shown if value not in listed])
         return others
 
-    def _trace(self, table: Rows, last: Step | None, is_lenient: bool) -> Trace:
+    def _trace(self, table: Rows, classifier: Sequence[Op], is_searched: bool) -> Trace:
         """Trace some rows. Gaps make a frame's integers floats, so try with and without."""
         rows, earlier = np.arange(min(len(table), _N_TRACED_ROWS)), None
         columns = self.threat.movable, self.threat.groups
@@ -220,10 +245,10 @@ class Preprocessing:
             whole = table.take(rows[:1]).with_numbers(
                 narrow, np.fmax.reduce(values)[None], True
             )
-            earlier = trace(self.steps, whole, *columns, is_lenient=is_lenient)
+            earlier = trace(self.steps, whole, *columns, is_searched=is_searched)
             rows = np.union1d(rows, is_gap.argmax(axis=0))
         return trace(
-            self.steps, table.take(rows), *columns, earlier, 1, last, is_lenient
+            self.steps, table.take(rows), *columns, earlier, 1, classifier, is_searched
         )
 
     def _extremes(self, table: Rows, rows: np.ndarray | None) -> np.ndarray | None:
@@ -236,7 +261,7 @@ class Preprocessing:
         return extremes if np.isfinite(extremes).all() else None
 
     def _check_gaps(self, threat: Region, X: np.ndarray, radius: float | None) -> None:
-        """Note gaps that are numbers too, and refuse any that is within `radius`."""
+        """Note gaps that are numbers too, and any that is within `radius`."""
         for index, (gap, imputer) in self.gaps.items():
             spacing = abs(gap) * unit_rounding("f" if threat.is_single[index] else "d")
             low, high = (
@@ -247,11 +272,15 @@ class Preprocessing:
                 continue
             move = gap - X[:, index]
             if threat.movable[index] in self.traced.unfilled and np.isnan(move).any():
-                self.unknown.append(imputer)  # To another branch, this gap is a number.
-                self.holds_a_number_still = True
+                reason = (
+                    f"{imputer} takes {gap:g} for missing in column "
+                    f"{threat.label(index)!r}, but to another branch that is a number. "
+                    "List it in Threat(missing=...)."
+                )
+                self.opaque.append(Opaque.inexact(reason))
             if radius is None:
                 continue
             reach = radius * threat.scale[..., index] * (1 + ROUNDING) + spacing
             is_ahead = is_inside & (move * threat.direction[index] >= 0)
             if (is_ahead & (np.abs(move) <= reach)).any():
-                raise self._jump(index, gap, imputer)
+                self.opaque.append(Opaque(self._jump(index, gap, imputer)))

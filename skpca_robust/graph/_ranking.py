@@ -9,7 +9,7 @@ from torch import Tensor
 from ..data._rows import Rows
 from ..data._tensors import to_tensor
 from ._affine import chain
-from ._entry import Factor
+from ._ops import Factor
 from ._swaps import KEEP, MISSING, Swaps
 
 _SMALL_MATRIX = 2**14

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from ..data._rows import Rows
 from ._affine import compose
-from ._entry import Factor
+from ._ops import Factor
 
 # What is known of each column:
 # mover: a mutable raw column that it depends on, or -1.

@@ -15,7 +15,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import gen_batches
 
-from ..convert._parse import Step, transform
 from ..data._frames import categories
 from ..data._matrices import BLOCK_SIZE
 from ..data._rows import Rows
@@ -23,12 +22,22 @@ from ..data._text import lookalikes
 from ..threat._emptiness import MIN_ROWS
 from ..threat._lookup import find_holes
 from ..threat._region import Region
+from ._ops import Op, run
 from ._trace import Trace
 
 KEEP = UNKNOWN = -1
 MISSING = -2
 # Up to this many ways to swap, each is tried.
 MAX_LISTED = 1000
+
+
+def lacks_categories(column: Any) -> str:
+    """Say that nothing tells what a column may be swapped to."""
+    return (
+        f"Column {column!r} is categorical, but no encoder reads it as it is, so its "
+        "categories are unknown. Add a OneHotEncoder, or list columns that are already "
+        "one-hot as a list inside categorical, or the swaps in transitions."
+    )
 
 
 def _is_typo(value: Any, near: list[str]) -> bool:
@@ -45,14 +54,14 @@ class Swaps:
 
     _is_reversed = False
 
-    def __init__(self, steps: Sequence[Step], traced: Trace, threat: Region) -> None:
+    def __init__(self, steps: Sequence[Op], traced: Trace, threat: Region) -> None:
         self.steps, self.columns, self.frozen = steps, threat.columns, threat.frozen
         # A column that the pipeline drops has no categories, and needs none.
         # But a transition may end on a gap's marker, or matter to the user's rule.
         read = {*traced.read, *threat.transitions}
         self.groups = [g for g in threat.groups if not read.isdisjoint(g)]
         self.max_swaps = min(threat.max_swaps, len(self.groups))
-        self.gaps = {position: gap for position, (gap, _) in traced.gaps.items()}
+        self.gaps = {position: gap for position, (gap, _) in traced.markers.items()}
         self._width, self._known = traced.dense_width, traced.categories
         self._missing, self._transitions = threat.missing, threat.transitions
         self._forgotten = traced.forgotten
@@ -162,7 +171,7 @@ class Swaps:
             swaps = np.full((len(owners), len(self.groups)), KEEP)
             swaps[np.arange(len(owners)), owners] = codes
             copies = self.apply(row.take(np.zeros_like(owners)), swaps)
-            return sparse.csr_array(transform(self.steps, copies).matrix())
+            return sparse.csr_array(run(self.steps, copies).matrix())
 
         owners = np.repeat(range(len(self.sizes)), self.sizes)
         codes = np.concatenate([np.arange(size) for size in self.sizes])
@@ -245,12 +254,7 @@ class Swaps:
             named = dict.fromkeys(chain(*self._transitions[position]))
             return np.fromiter(named, object, len(named))
         if position not in self._known:
-            raise ValueError(
-                f"Column {self.columns.label(position)!r} is categorical, but no "
-                "OneHotEncoder, OrdinalEncoder or TargetEncoder reads it as it is, so its "
-                "categories are unknown. Add one, or list columns that are already "
-                "one-hot as a list inside categorical, or the swaps in transitions."
-            )
+            raise ValueError(lacks_categories(self.columns.label(position)))
         markers = self._missing.get(position, ())
         return np.array([v for v in self._known[position] if v not in markers], object)
 

@@ -5,10 +5,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ..convert._parse import transform
-from ..convert._thresholds import find_shift, logistic
 from ..data._extras import import_extra
-from ..data._rounding import least_single, least_true, rounding_factor, unit_rounding
+from ..data._rounding import least_single, least_true, rounding_factor
 from ..data._rows import Rows
 from ..threat._ball import Ball
 from ..threat._box import Box
@@ -16,12 +14,13 @@ from ..threat._region import Region
 from ..threat._threat import ORDERS
 from ._affine import chain
 from ._cells import Cells, Splits
-from ._decision import Rule
-from ._forest import Forest
-from ._predictor import Batch, LocalPredictor, Parts, Predictor, Setting
+from ._claim import Level
+from ._graph import Graph
+from ._ops import Opaque, run
+from ._predictor import Batch, LocalPredictor, Predictor, Setting
+from ._preprocessing import Preprocessing
+from ._trees import GRID, Trees
 
-# Leaves on this grid, such as whole votes, add up with no rounding.
-_GRID = 2.0**-20
 _MOST_KNOWN = 2**17
 # A cell is thin beside its column's cuts, or if it holds little but 0.
 _THIN, _ZERO = 1e-13, 1e-25
@@ -49,27 +48,25 @@ def _thin_cells(
     return cells
 
 
-class TreePipeline(Predictor):
+class TreeModel(Predictor):
     """Trees under a threat. A `loose` feature mixes columns, so it has no raw cut."""
 
     family = "trees"
 
-    def __init__(self, parts: Parts, setting: Setting, forest: Forest) -> None:
-        super().__init__(parts, setting)
-        import_extra("veritas", "trees")
-        traced = self.preprocessing.traced
-        self.forest = forest.over(traced.features)
+    def __init__(
+        self,
+        graph: Graph,
+        setting: Setting,
+        steps: Preprocessing,
+        forest: Trees,
+        base: np.ndarray,
+    ) -> None:
+        super().__init__(graph, setting, steps)
+        self.forest, traced = forest, steps.traced
         if _may_be_integers(traced.features, setting.table):
             integers = Rows(np.zeros((1, traced.features.width), int))
-            reading = self.preprocessing
-            reading.doubt = reading.doubt or forest.refusal(forest, integers)
-        for step in parts.with_own_code() + self.preprocessing.unknown:
-            raise ValueError(f"{step} is not a step whose type and settings are known.")
-        if traced.features.is_sparse and not forest.takes_sparse:
-            raise ValueError(
-                f"{parts.last} takes a sparse matrix's zeros for gaps. Fit it on dense "
-                "rows, as with sparse_threshold=0 in a ColumnTransformer."
-            )
+            if reason := forest.refusal(forest, integers):
+                self.opaque.append(Opaque.inexact(reason))
         self.width = max(self.width, traced.features.width)
         self._paths = traced.columnwise
         self._straight = np.flatnonzero(traced.values >= 0)
@@ -79,11 +76,39 @@ class TreePipeline(Predictor):
         moves = chain(np.ones((1, factors[0].shape[0])), factors)[0] > 0
         self.loose = np.setdiff1d(np.flatnonzero(moves), self._straight)
         self.is_sampled = bool(len(self.loose))
-        self._read_rule(traced.features)
+        self.best = Level.PROVED if len(self.loose) else Level.EXACT
+        self._set_constant(base)
         self._range = np.full((2, len(self.threat.movable)), np.nan)
         self._splits: Splits | None = None
         self._thin: dict[int, np.ndarray] = {}
         self._known: dict[bytes, float] = {}
+
+    @classmethod
+    def of(
+        cls, graph: Graph, setting: Setting, steps: Preprocessing
+    ) -> "TreeModel | Opaque":
+        """Return it, or the op that hides where a split lies."""
+        import_extra("veritas", "trees")
+        features = steps.traced.features
+        forest = graph.layers[0].on(features)
+        for op in (forest, *steps.opaque, *graph.opaque):
+            if isinstance(op, Opaque) and op.is_enumerable:
+                return op
+        assert isinstance(forest, Trees)
+        if reason := forest.cannot_follow(features):
+            return Opaque(reason)
+        rest = np.zeros((1, forest.nodes.values.shape[1]))
+        if forest.link != "vote":
+            rest = forest.own_totals(features) - [
+                *map(forest.totals, forest.encode(features))
+            ]
+        if not (abs(rest - rest[0]) <= forest.error(rest[0])).all():
+            # Such a row would pass its error to the constant, and seem right.
+            return Opaque(
+                f"The output of {graph.last} is not what the fitted attributes say. Look "
+                "for a column in another dtype than in fit, or a model changed since."
+            )
+        return cls(graph, setting, steps, forest, rest[0])
 
     def under(self, threat: Region) -> Self:
         """Return a copy for one caller, which remembers no row."""
@@ -104,7 +129,7 @@ class TreePipeline(Predictor):
 
     def read(self, table: Rows) -> Batch:
         """Return rows with their features, as the trees compare them."""
-        features = self.forest.encode(transform(self.parts.steps, table))
+        features = self.forest.encode(run(self.graph.steps, table))
         return super().read(table)._replace(origin=self.tensor(features))
 
     def landed(
@@ -163,44 +188,23 @@ class TreePipeline(Predictor):
         real = LocalPredictor(self, batch._replace(clean=None), "linf")
         return Cells(*model, features, batch.X, low, high, inner, self._known, real)
 
-    def _read_rule(self, sample: Rows) -> None:
-        """Set the constant scores, with any threshold, and bound a margin's rounding."""
-        forest, values = self.forest, self.forest.nodes.values
-        n_trees, n_classes = len(forest.trees), values.shape[1]
-        is_vote = forest.link == "vote"
-        rows, rest = forest.encode(sample), np.zeros((1, n_classes))
-        if not is_vote:
-            rest = forest.own_totals(sample) - [*map(forest.totals, rows)]
-        self.base = rest[0]
-        size = np.maximum.reduceat(abs(values), forest.roots).sum(axis=0) + abs(
-            self.base
+    def _set_constant(self, base: np.ndarray) -> None:
+        """Take any threshold off the constant scores, and bound a margin's rounding."""
+        forest, shift, classes = (
+            self.forest,
+            self.rule.shift or 0.0,
+            np.arange(len(base)),
         )
-        is_exact = is_vote and not (values % _GRID).any()
-        shift, doubt = 0.0, 8 * unit_rounding(forest.dtype) * (not is_vote)
-        if self.parts.wrappers:
-
-            def shares(margins: np.ndarray) -> np.ndarray:
-                return (n_trees + np.c_[-margins, margins]) / 2 / n_trees
-
-            link = {"vote": shares, "logistic": logistic}.get(forest.link)
-            shift, doubt = find_shift(self.parts.wrappers, link, forest.dtype, is_exact)
-            shift = (np.ceil(shift / _GRID) - 0.5) * _GRID if is_exact else shift
-        # For two classes, in the row and in the one that gave the constant.
-        self.error = 4 * rounding_factor(n_trees + 2, forest.dtype) * float(size.max())
-        if not (abs(rest - self.base) <= self.error).all():
-            # A row that is misread would pass its error to the constant, and seem right.
-            raise ValueError(
-                f"The output of {self.parts.last} is not what the fitted attributes say, "
-                "so nothing can be proved. Look for a column in another dtype than in fit, "
-                "or a model that was changed since."
-            )
         # A rule that always gives one class shifts the scores far beyond their size.
-        self.error += 2 * rounding_factor(n_trees + 2, np.float64) * abs(shift)
-        self._error = self.error * (not is_exact)
+        self.error = forest.error(base)
+        self.error += (
+            2 * rounding_factor(len(forest.trees) + 2, np.float64) * abs(shift)
+        )
+        self._error = self.error * (not forest.is_exact)
         # On the grid, no score ties with another: the first class wins a real tie.
-        ties = _GRID / 4 / n_classes * is_exact * np.arange(n_classes)
-        self.shift = np.where(np.arange(n_classes) == 1, shift, 0) + ties
-        self.base, self.rule = self.base - self.shift, Rule(self.rule.labels, doubt)
+        ties = GRID / 4 / len(base) * forest.is_exact * classes
+        self.shift = np.where(classes == 1, shift, 0) + ties
+        self.base = base - self.shift
 
     def _cover(self, values: np.ndarray) -> None:
         """Find the raw cuts again, if these values lie beyond the range searched."""

@@ -14,14 +14,16 @@ from ..attacks._frank_wolfe import LineSearch
 from ..attacks._search import Search, cross_entropy, loss_gradient
 from ..convert._parse import count_changes
 from ..convert._recoding import as_named
+from ..convert._steps import convert_steps
 from ..data._matrices import dense
 from ..data._rows import Rows
 from ..data._tensors import flush_underflow, to_tensor
 from ..graph._affine import chain, compose, fold
+from ..graph._claim import UnsupportedModelError
 from ..graph._criterion import OtherClass
-from ..graph._entry import Factor
 from ..graph._heads import ModuleHead
 from ..graph._local import LocalModel
+from ..graph._ops import Factor
 from ..graph._paths import Straight
 from ..graph._preprocessing import Preprocessing
 from ..graph._ranking import Ranking
@@ -54,11 +56,14 @@ class Adversary:
         is_private: bool,
     ) -> None:
         table, steps = upstream
+        ops = convert_steps(steps)
         self.budgets = budgets(threat.norm, threat.eps)
         self.n_steps = count_changes(steps)
         resolved = Region.of(threat, table)
         radius = max(radius for _, radius in self.budgets)
-        self.preprocessing = reading = Preprocessing(steps, resolved, table, radius)
+        self.preprocessing = reading = Preprocessing(ops, resolved, table, radius)
+        if reading.blocking:
+            raise UnsupportedModelError(reading.blocking.reason)
         reading.check_threat(None if is_private else table)
         # The user's rule sees a whole batch, so it could tie the rows together.
         self._heeds_rule = resolved.has_rule and not is_private

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -12,11 +12,13 @@ from sklearn.utils import Tags
 from torch import Tensor, nn
 
 from ..convert._callers import feeding_pipeline
-from ..convert._classifiers import FittedNetwork
 from ..convert._recoding import check_labels_reach_workers, is_binary_problem
+from ..convert._registry import classifier
+from ..convert._scores import Module, Scores
 from ..data._columns import PlainSettings
 from ..data._matrices import check_rows, row_blocks
 from ..graph._logits import Logits
+from ..graph._ops import Opaque
 from ..mechanisms._step import PrivateStep
 from ..threat._fields import as_list
 from ..threat._threat import Threat, threat_of
@@ -24,8 +26,10 @@ from ._adversary import Adversary
 from ._mlp import MLP
 from ._upstream import Upstream
 
+Network = TypeVar("Network", bound="BaseNetworkClassifier")
 
-class BaseNetworkClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
+
+class BaseNetworkClassifier(ClassifierMixin, PlainSettings):
     """A classifier that trains a torch network, and keeps its weights as arrays.
 
     A subclass's `fit` ends in `_keep` and `record_columns`.
@@ -33,6 +37,8 @@ class BaseNetworkClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
 
     hidden_layer_sizes: int | Sequence[int]
     threat: Threat | None
+    classes_: np.ndarray
+    bottleneck_: int | None
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the logits.
@@ -192,6 +198,19 @@ class BaseNetworkClassifier(ClassifierMixin, FittedNetwork, PlainSettings):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def converted(kind: type[Network]) -> type[Network]:
+    """List a subclass among the classifiers that earn a proof."""
+    classifier(kind, guides_attacks=True)(_scores)
+    return kind
+
+
+def _scores(model: BaseNetworkClassifier) -> Scores | Module | Opaque:
+    if hasattr(model, "module_"):
+        return Module(model.module_, model.classes_)
+    layers = list(zip(model.coefs_, model.intercepts_, strict=True))
+    return Scores.of_layers(layers, 1 if model.bottleneck_ is None else 2)
 
 
 def to_array(values: Tensor) -> np.ndarray:

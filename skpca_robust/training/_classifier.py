@@ -26,7 +26,7 @@ from ..threat._threat import (
 )
 from ._adversary import Adversary
 from ._augment import Augment, Augmentation
-from ._base import BaseNetworkClassifier
+from ._base import BaseNetworkClassifier, converted
 from ._callbacks import with_callback_params
 from ._checkpoint import load_checkpoint, save_checkpoint
 from ._defaults import epoch_limits, prior_strength
@@ -43,6 +43,7 @@ from ._user_module import UserModule
 from ._warm_steps import check_same_steps, goes_on, steps_before
 
 
+@converted
 @saved_by_name
 class RobustMLPClassifier(BaseNetworkClassifier):
     """A ReLU network trained by gradient descent, optionally against attacks.

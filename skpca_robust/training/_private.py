@@ -31,7 +31,7 @@ from ..mechanisms._step import (
 from ..mechanisms._sums import NoisySums
 from ..threat._fields import as_list
 from ..threat._threat import Threat
-from ._base import BaseNetworkClassifier
+from ._base import BaseNetworkClassifier, converted
 from ._large_rows import LargeRows
 from ._mlp import MLP
 from ._private_attack import private_attack
@@ -48,6 +48,7 @@ from ._upstream import Upstream
 _CPU = torch.device("cpu")
 
 
+@converted
 @saved_by_name
 class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
     """A ReLU network trained with differentially private gradient descent.

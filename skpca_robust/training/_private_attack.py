@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..attacks._frank_wolfe import FrankWolfe
 from ..data._rows import Rows
+from ..graph._claim import UnsupportedModelError
 from ._adversary import Adversary
 from ._losses import cross_entropy_to, worst_of
 from ._mlp import MLP
@@ -31,8 +32,7 @@ def private_attack(
 
 
 def _refuse_opaque_steps(adversary: Adversary) -> None:
-    for step in adversary.preprocessing.traced.probed:
-        raise ValueError(
-            f"{step} is opaque, and probing it near some of the rows is not private. Apply "
-            "it to the data beforehand, or leave its columns out of Threat(mutable=...)."
+    for op in adversary.preprocessing.traced.opaque:
+        raise UnsupportedModelError(
+            f"{op.reason} To follow it by probing it near some of the rows is not private."
         )

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ..data._matrices import BLOCK_SIZE, Matrix, dense, row_blocks
-from ..graph._entry import Factor
+from ..graph._ops import Factor
 from ..graph._signal import selector
 
 Layer = tuple[np.ndarray, np.ndarray]

@@ -143,7 +143,7 @@ def _first_to_read(steps: list[Step]) -> Iterator[Step]:
 
 def _reproduces(steps: list[Step], table: Rows, received: Matrix) -> bool:
     # Such a step gives other rows by design; moves are added to what it gave.
-    if any(part.entry.is_cross_fitted for step in steps for part in step.walk()):
+    if any(part.is_cross_fitted for step in steps for part in step.walk()):
         return True
     rows = np.linspace(0, len(table) - 1, _N_CHECKED_ROWS).astype(int)
     expected = transform(steps, table.take(rows)).numbers()

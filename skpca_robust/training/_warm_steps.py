@@ -7,13 +7,15 @@ import numpy as np
 from scipy import sparse
 
 from ..convert._callers import pipeline_fits
-from ..convert._classifiers import FittedNetwork
 from ..convert._parse import Step, parse
+from ._base import BaseNetworkClassifier
 
 
 def goes_on(estimator: Any) -> bool:
     """Whether this is our classifier, and its next `fit` is a warm start."""
-    is_fitted = isinstance(estimator, FittedNetwork) and hasattr(estimator, "classes_")
+    is_fitted = isinstance(estimator, BaseNetworkClassifier) and hasattr(
+        estimator, "classes_"
+    )
     return is_fitted and bool(getattr(estimator, "warm_start", False))
 
 

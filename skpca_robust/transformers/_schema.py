@@ -11,14 +11,14 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..convert._schema import Categories, Gaps, Ranges, Schema
 from ..data._frames import is_frame, unbatched
 from ..data._rows import Rows
 from ..data._saving import saved_by_name
+from ._schema_parts import Categories, MissingFlags, Ranges
 
 
 @saved_by_name
-class SchemaEncoder(TransformerMixin, Schema, BaseEstimator):
+class SchemaEncoder(TransformerMixin, BaseEstimator):
     """Turn a raw table into numbers in [0, 1], from declared ranges and categories.
 
     Nothing that it stores, warns of or raises depends on the values in the rows, so it
@@ -155,7 +155,7 @@ class SchemaEncoder(TransformerMixin, Schema, BaseEstimator):
             ("ranges", Ranges(*ends), numbers),
             (
                 "gaps",
-                Gaps(len(numbers), len(numbers + words), [*chain(*listed)]),
+                MissingFlags(len(numbers), len(numbers + words), [*chain(*listed)]),
                 numbers + words,
             ),
             ("categories", Categories(listed), words),

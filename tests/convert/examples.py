@@ -1,9 +1,10 @@
-"""An example of each known step. A new entry needs one line here, and no other test."""
+"""An example of each listed class. A new converter needs one line here."""
 
 import numpy as np
 import pandas as pd
 from sklearn import (
     decomposition,
+    feature_selection,
     impute,
     linear_model,
     naive_bayes,
@@ -13,10 +14,10 @@ from sklearn import (
 )
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.feature_selection import SelectKBest
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
+from skorch import NeuralNetBinaryClassifier, NeuralNetClassifier
 
 import skpca_robust as sr
 
@@ -43,7 +44,21 @@ TRANSFORMERS = [
     preprocessing.KBinsDiscretizer(3, strategy="uniform", encode="ordinal"),
     preprocessing.KBinsDiscretizer(3, strategy="uniform"),
     impute.SimpleImputer(add_indicator=True),
-    SelectKBest(k=3),
+    feature_selection.SelectKBest(k=3),
+    feature_selection.SelectPercentile(percentile=75),
+    feature_selection.GenericUnivariateSelect(mode="k_best", param=3),
+    feature_selection.SelectFdr(alpha=1),
+    feature_selection.SelectFpr(alpha=1),
+    feature_selection.SelectFwe(alpha=1),
+    feature_selection.VarianceThreshold(),
+    feature_selection.SelectFromModel(linear_model.RidgeClassifier(), threshold=0),
+    feature_selection.RFE(linear_model.RidgeClassifier(), n_features_to_select=3),
+    feature_selection.RFECV(
+        linear_model.RidgeClassifier(), min_features_to_select=3, cv=2
+    ),
+    feature_selection.SequentialFeatureSelector(
+        linear_model.RidgeClassifier(), n_features_to_select=3, cv=2
+    ),
     decomposition.PCA(3, whiten=True),
     decomposition.IncrementalPCA(3),
     decomposition.TruncatedSVD(3),
@@ -80,8 +95,11 @@ CLASSIFIERS = [
     OneVsRestClassifier(linear_model.LogisticRegression()),
     MLPClassifier((4,), solver="lbfgs", alpha=1, random_state=0),
     sr.RobustMLPClassifier((4,), learning_rate=0.05, max_epochs=30, random_state=0),
+    sr.DPMLPClassifier((4,), epsilon=50, n_steps=20, random_state=0),
 ]
-# Their entries say what they store, and earn no proof.
+# These are run in tests/graph/test_modules.py.
+MODULES = [NeuralNetClassifier(None), NeuralNetBinaryClassifier(None)]
+# These are not listed, and earn no proof.
 UNREAD = [
     preprocessing.Normalizer(),
     preprocessing.PolynomialFeatures(),
@@ -91,9 +109,7 @@ WRAPPERS = [
     TunedThresholdClassifierCV(linear_model.LogisticRegression(), cv=2),
     CalibratedClassifierCV(linear_model.LogisticRegression(), cv=2, ensemble=False),
 ]
-# A container, which is read as what it holds.
-GUARDS = [sr.GuardedClassifier(linear_model.LogisticRegression(), threat=sr.Threat())]
-# It is read as its branches: see tests/transformers/test_schema_encoder.py.
-SCHEMAS = [_SCHEMA := sr.SchemaEncoder({0: (0, 1), 1: [0]}).fit(X.to_numpy())]
-SCHEMAS += [branch for _, branch, _ in _SCHEMA._branches()]
+# These are run in tests/transformers/test_schema_encoder.py.
+_SCHEMA = sr.SchemaEncoder({0: (0, 1), 1: [0]}).fit(X.to_numpy())
+SCHEMA_PARTS = [branch for _, branch, _ in _SCHEMA._branches()]
 # Trees are in tests/trees/brute_force.py, since some need another library.

@@ -14,9 +14,10 @@ from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 
 import skpca_robust as sr
 from skpca_robust.convert._parse import parse, transform
+from skpca_robust.convert._steps import convert_steps
 from skpca_robust.data._rows import Rows
 from skpca_robust.graph._affine import chain
-from skpca_robust.graph._trace import trace
+from skpca_robust.graph._tracing import trace
 from tests.convert.examples import TRANSFORMERS, X, Y
 
 RNG = np.random.default_rng(0)
@@ -64,8 +65,10 @@ def test_the_reading_gives_the_real_change_within_its_rounding(step, dtype):
     before = Rows(rows)
     values = (before.numbers(movable) * RNG.uniform(0.8, 1.2, (60, 3))).astype(dtype)
     after = before.with_numbers(movable, values.astype(float))
-    start, end = (trace(steps, table, movable) for table in (before, after))
-    assert not start.probed
+    start, end = (
+        trace(convert_steps(steps), table, movable) for table in (before, after)
+    )
+    assert not start.opaque
     path = start.bends or np.asarray
     ours = chain(
         path(after.numbers(movable)) - path(before.numbers(movable)), start.factors
@@ -105,7 +108,7 @@ def test_a_probe_earns_neither_exact_nor_a_certificate(steps, name):
     result = sr.RobustnessScorer(threat=threat).evaluate(model, X, y)
     assert "at most" in repr(result)
     assert result.robust_accuracy < result.accuracy
-    with pytest.raises(ValueError, match=f"{name}.*cannot be certified"):
+    with pytest.raises(sr.UnsupportedModelError, match=f"{name}.*cannot be certified"):
         sr.RobustnessScorer(threat=threat, certify=True)(model, X, y)
 
 
@@ -120,7 +123,7 @@ def test_a_wrapper_with_its_own_predict_earns_neither_exact_nor_a_certificate():
         Lenient([("s", SCALE), ("m", LogisticRegression())]).fit(X, y)
     )
     assert not sr.RobustnessScorer(threat=threat).evaluate(model, X, y).exact
-    with pytest.raises(ValueError, match="Lenient cannot be certified"):
+    with pytest.raises(sr.UnsupportedModelError, match="Lenient.*cannot be certified"):
         sr.RobustnessScorer(threat=threat, certify=True)(model, X, y)
 
 

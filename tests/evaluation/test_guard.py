@@ -265,7 +265,7 @@ def test_threads_pickles_and_single_rows_agree(head, monkeypatch):
     guard = guarded(fitted(head), threat_with(FIELDS["all but valid"]))
     expected, saved = guard.check(X[:16]), pickle.dumps(guard)
     assert_array_equal(pickle.loads(saved).check(X[:16]).proved, expected.proved)
-    monkeypatch.setattr(_suspects, "read_model", lambda *_: pytest.fail("read again"))
+    monkeypatch.setattr(_suspects, "convert", lambda *_: pytest.fail("read again"))
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(guard.check, [X[i : i + 1] for i in range(16)]))
     for name in ("proved", "suspect", "prediction"):

@@ -361,7 +361,7 @@ def test_curve_and_radius_agree_with_the_scorer(table):
         ({"mutable": ["job", "note"]}, r"not numbers: \['note'\]"),
         ({"classes": ["Bad"]}, r"'Bad', which is not a class.*\['bad', 'good'\]"),
         ({"categorical": ["job", "home"]}, "'home' is categorical but not mutable"),
-        ({"categorical": ["job", "loans"]}, "'loans' is categorical, but no OneHot"),
+        ({"categorical": ["job", "loans"]}, "'loans' is categorical, but no encoder"),
         ({"categorical": ["job", ["income", "loans"]]}, "one-hot group, but a row"),
         ({"direction": {"job": "up"}}, "direction names column 'job'"),
         ({"bounds": None, "eps": 3}, r"column '\w+' to where.*functiontransformer"),

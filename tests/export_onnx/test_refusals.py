@@ -20,7 +20,7 @@ from sklearn.preprocessing import (
 from torch import nn
 
 import skpca_robust as sr
-from skpca_robust.export._onnx import _gaps
+from skpca_robust.convert import _columnwise
 from tests.convert.examples import UNITS, X, Y
 
 from .serving import network
@@ -43,7 +43,10 @@ class Doubling(sr.Pipeline):
     ("steps", "message"),
     [
         ([Halve(), network()], r"'halve' \(Halve\).*register a converter"),
-        ([FunctionTransformer(np.sin), network()], "no float64 form of sin.*log1p"),
+        (
+            [FunctionTransformer(np.sin), network()],
+            "Function.*skl2onnx fails",
+        ),
         ([Doubling([("a", StandardScaler())]), network()], "Doubling.*of its own"),
         ([make_union(StandardScaler(copy=False), "passthrough")], "Set copy=True"),
         ([LinearRegression()], "neither a classifier nor a transformer"),
@@ -53,7 +56,7 @@ class Doubling(sr.Pipeline):
                     module=nn.Sequential(nn.Linear(4, 3), nn.GELU()), max_epochs=1
                 )
             ],
-            r"its module calls gelu in layer '1' \(GELU\).*to_torch",
+            r"it calls gelu in layer '1' \(GELU\).*to_torch",
         ),
     ],
 )
@@ -86,7 +89,7 @@ def test_wrong_gaps_are_caught_though_the_rows_have_none(monkeypatch):
     )
     step = make_column_transformer((words, ["word"]))
     model = sr.make_pipeline(step, network()).fit(rows, Y)
-    monkeypatch.setattr(_gaps, "_spellings", lambda step: ("",))
+    monkeypatch.setattr(_columnwise, "_marker", lambda step: (None, ("",)))
     with pytest.raises(
         ValueError, match=r"a gap in column 'word'.*'columntransformer'"
     ):
@@ -97,7 +100,7 @@ def test_the_step_that_parts_is_named(monkeypatch):
     step = make_column_transformer((FunctionTransformer(np.log1p), ["b", "c"]))
     model = sr.make_pipeline(step, LogisticRegression()).fit(X, Y)
     functions = sys.modules["skpca_robust.export._onnx._functions"].FUNCTIONS
-    monkeypatch.setitem(functions, np.log1p, functions[np.log])
+    monkeypatch.setitem(functions, "log1p", functions["log"])
     with pytest.raises(
         ValueError, match="at step 'columntransformer__functiontransformer'"
     ):

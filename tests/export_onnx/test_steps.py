@@ -14,7 +14,7 @@ from sklearn.neural_network import MLPClassifier
 from torch import nn
 
 import skpca_robust as sr
-from skpca_robust.export._onnx._functions import FUNCTIONS
+from skpca_robust.convert._columnwise import INCREASING_FUNCTIONS
 from tests.convert import examples
 from tests.convert.examples import UNITS, X, Y
 
@@ -59,7 +59,11 @@ def test_a_value_on_the_threshold_is_not_above_it(threshold, dtype):
     assert_transforms(sr.to_onnx(step.fit(rows), rows[:2]), step, rows)
 
 
-@pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
+@pytest.mark.parametrize(
+    "function",
+    [f for f in INCREASING_FUNCTIONS if f is not np.arctan],
+    ids=lambda function: function.__name__,
+)
 def test_function_keeps_its_digits_near_zero_and_far_from_it(function):
     values = np.r_[0, 1e-30, np.geomspace(1e-12, 1e12, 50)]
     with np.errstate(all="ignore"):

@@ -8,10 +8,9 @@ import pytest
 
 import skpca_robust as sr
 from skpca_robust.attacks import _blind
-from skpca_robust.convert import _boosters, _ensembles, _thresholds
-from skpca_robust.convert import _networks as _classifiers
-from skpca_robust.graph import _check as _tripwire
-from skpca_robust.graph._forest import Forest
+from skpca_robust.convert import _boosters, _ensembles, _shifts, _thresholds
+from skpca_robust.graph import _check
+from skpca_robust.graph._trees import Trees
 from skpca_robust.threat import _lattice
 
 from .campaign import choices_of, run_case, run_numbered
@@ -44,8 +43,10 @@ def finds(fault, privacy=False, fixed=(), **plan):
 
 
 @pytest.fixture
-def no_tripwire(monkeypatch):
-    monkeypatch.setattr(_tripwire, "_withdraw", lambda step: None)
+def no_conversion_check(monkeypatch):
+    for name in ("_stem_agrees", "_head_agrees", "_totals_agree"):
+        monkeypatch.setattr(_check, name, lambda *args: True)
+    monkeypatch.setattr(_check, "_fault_in_steps", lambda traced: None)
 
 
 @pytest.mark.parametrize("privacy", [False, True])
@@ -92,13 +93,13 @@ def gaps_go_the_other_way(monkeypatch):
 
 def misread(monkeypatch, changes):
     def forest(trees, *args, **kwargs):
-        return Forest([t._replace(**changes(t)) for t in trees], *args, **kwargs)
+        return Trees([t._replace(**changes(t)) for t in trees], *args, **kwargs)
 
     for module in (_ensembles, _boosters):
-        monkeypatch.setattr(module, "Forest", forest)
+        monkeypatch.setattr(module, "Trees", forest)
 
 
-@pytest.mark.usefixtures("no_tripwire")
+@pytest.mark.usefixtures("no_conversion_check")
 @pytest.mark.parametrize(
     ("spoil", "fixed"),
     [
@@ -113,13 +114,13 @@ def test_a_tree_that_is_misread_is_found(monkeypatch, spoil, fixed):
     assert finds("false proof", fixed=NO_STEPS | fixed, kind="trees", is_searched=False)
 
 
-@pytest.mark.usefixtures("no_tripwire")
+@pytest.mark.usefixtures("no_conversion_check")
 def test_a_threshold_that_is_misread_is_found(monkeypatch):
     def find_shift(*args):
         shift, doubt = _thresholds.find_shift(*args)
         return shift * 1.001, doubt
 
-    monkeypatch.setattr(_classifiers, "find_shift", find_shift)
+    monkeypatch.setattr(_shifts, "find_shift", find_shift)
     assert finds("false proof", kind="rule", is_searched=False)
 
 

@@ -166,7 +166,7 @@ def test_categories_that_only_the_scored_frame_lists_prove_nothing():
     model.fit(rows, rows.k == "c")
     seen = pd.DataFrame({"k": pd.Categorical([*"ab"], ordered=True)})
     scorer = sr.RobustnessScorer(threat=sr.Threat(categorical=["k"]), certify=True)
-    with pytest.raises(ValueError, match="nothing can be proved"):
+    with pytest.raises(ValueError, match="cannot be certified"):
         scorer(model, seen, [False, False])
 
 
@@ -188,7 +188,7 @@ def test_a_filler_that_a_table_of_integers_cannot_hold(filler, dtype):
     model = make_pipeline(imputer.fit([[1.0, 2.0]]), line([1.0, 1.0], 30.0))
     threat = sr.Threat(eps=0.5, bounds=None, mutable=[1])
     scorer, row = sr.RobustnessScorer(threat=threat, certify=True), np.array([[9, 2]])
-    with pytest.raises(ValueError, match="cannot hold what fills its gaps"):
+    with pytest.raises(ValueError, match="cannot hold what fills its missing"):
         scorer.evaluate(model, row.astype(dtype), [1])
     assert scorer.evaluate(model, row.astype(float), [1]).certified.all()
 

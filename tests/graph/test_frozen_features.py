@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import skpca_robust as sr
-from skpca_robust.graph._forest import Forest
+from skpca_robust.graph._trees import Trees
 
 pytest.importorskip("veritas")
 lightgbm, xgboost = map(pytest.importorskip, ["lightgbm", "xgboost"])
@@ -113,7 +113,7 @@ def test_a_swap_keeps_the_dtype_of_narrow_categories():
 def test_a_misread_first_row_does_not_set_the_constant(monkeypatch):
     X = pd.DataFrame({"group": GROUP, "amount": AMOUNT})
     model, X = BOOSTERS[0].fit(X, Y), X[AMOUNT == 41]
-    monkeypatch.setattr(Forest, "encode", lambda self, rows: rows.floats.clip(1))
+    monkeypatch.setattr(Trees, "encode", lambda self, rows: rows.floats.clip(1))
     with pytest.warns(UserWarning, match="not what the fitted attributes say"):
         guard = sr.GuardedClassifier(FrozenEstimator(model), threat=THREAT).fit(
             X, [1, 0, 0] * 3

@@ -10,6 +10,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import skpca_robust as sr
 from skpca_robust.convert._parse import parse, transform
+from skpca_robust.convert._steps import convert_steps
 from skpca_robust.data._rows import Rows
 from skpca_robust.graph._preprocessing import Preprocessing
 from skpca_robust.graph._ranking import Ranking
@@ -45,7 +46,9 @@ def test_a_linear_model_is_broken_wherever_it_can_be(is_sparse, max_swaps):
 def test_the_change_that_training_adds_is_the_real_one(rest):
     steps = parse(sr.make_pipeline(OneHotEncoder(), *rest).fit(X)).sequence()
     table, threat = Rows(X[:20]), sr.Threat(categorical=list(X), max_swaps=2)
-    swaps = Preprocessing(steps, Region.of(threat, table), table, 0).swaps
+    swaps = Preprocessing(
+        convert_steps(steps), Region.of(threat, table), table, 0
+    ).swaps
     ranking = Ranking(swaps, Rows(X[-1:]), torch.device("cpu"), torch.float64)
     before, codes = transform(steps, table).numbers(), torch.tensor(swaps.codes(table))
     gradient = torch.tensor(np.random.default_rng(2).normal(size=before.shape))

@@ -5,14 +5,18 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
 
+from ...convert._original import Parts
+from ...convert._outputs import (
+    as_transformer,
+    has_stock_trees,
+    second_method,
+    served_parts,
+)
 from ...convert._parse import Step, transform
 from ...data._matrices import sample_rows
 from ...data._rows import Rows
-from ...graph._predictor import Parts
-from ._classifiers import labels_of, parts_of, second_method
+from ._classifiers import labels_of
 from ._encoders import UNSEEN
 from ._exported import Exported
 from ._made_up import quietly
@@ -25,7 +29,7 @@ _PROBED_ROWS, _PROBED_NUMBERS = 8, 32
 
 def check(exported: Exported, estimator: Any, table: Rows) -> None:
     """Refuse an export that differs on `table`, or once it has gaps and new categories."""
-    parts = parts_of(estimator)
+    parts = served_parts(estimator)
     for _, block in table.blocks():
         _compare(exported, parts, block, _answers(parts, block), "")
     # Our own nodes treat every column alike. Another converter's may not.
@@ -42,9 +46,10 @@ def check(exported: Exported, estimator: Any, table: Rows) -> None:
 
 def _refuse_gaps_in_trees(parts: Parts, probe: Rows, change: str) -> None:
     """skl2onnx sends a gap right at every node, and few rows reach the deep ones."""
-    held = (step.estimator for step in parts.last.walk())
-    has_trees = any(hasattr(model, "tree_") for model in held)
-    if has_trees and np.isnan(transform(parts.steps, probe).floats).any():
+    if (
+        has_stock_trees(parts.last)
+        and np.isnan(transform(parts.steps, probe).floats).any()
+    ):
         raise ValueError(
             f"The export is refused: {parts.last} takes rows with {change}, but skl2onnx's "
             "converter would send them down other branches. Put a SimpleImputer before "
@@ -140,17 +145,14 @@ def _first_to_differ(steps: Sequence[Step], table: Rows) -> Step | None:
     for step in steps:
         if not hasattr(step.estimator, "transform"):
             break
-        for part, positions, _ in (
-            step.branches(table) if step.role == "branches" else ()
-        ):
+        for part, route in zip(step.parts, step.routes, strict=True):
+            positions = step.take(route).positions(table)
             if found := _first_to_differ(part.sequence(), table.select(positions)):
                 return found
         output = transform([step], table)
-        # Not as the last step, where one that also predicts would be a classifier.
-        alone = make_pipeline(step.estimator, FunctionTransformer())
         # A step whose output is text has no export of its own.
         with suppress(Exception):
-            got = Exported(alone, table).run(table)
+            got = Exported(as_transformer(step), table).run(table)
             if _fault(got, {"transform": _floats(output)}):
                 return step
         table = output

@@ -7,22 +7,21 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import gen_batches
 
-from ...convert._parse import Step
 from ...data._matrices import BLOCK_SIZE
-from ...graph._entry import Encoding
-from ._graph import Column, Columns, Graph, columns_of
+from ...graph._ops import Lookup
 from ._made_up import image
+from ._writer import Column, Columns, Writer, columns_of
 
 UNSEEN = "a category that was never seen"
 
 
-def encode(g: Graph, step: Step, reading: Encoding, columns: Columns) -> Columns:
+def write_lookup(g: Writer, op: Lookup, columns: Columns) -> Columns:
     """Look up each column. Where the encoder refuses a category, so does the graph."""
     result: list[Column] = []
     for j, column in enumerate(columns):
-        keys = _keys(reading.categories[j], column)
+        keys = _keys(op.categories[j], column)
         unseen = UNSEEN if column.is_text else 2 * np.nansum(np.abs(keys)) + 1
-        table = _table(step, reading, j, unseen)
+        table = _table(op, j, unseen)
         if not (width := table.shape[1]):
             continue
         codes = g("Reshape", _codes(g, column, keys), [-1])
@@ -56,7 +55,7 @@ def _keys(categories: np.ndarray, column: Column) -> list[Any]:
     return keys
 
 
-def _codes(g: Graph, column: Column, keys: list[Any]) -> str:
+def _codes(g: Writer, column: Column, keys: list[Any]) -> str:
     """Return the position of each value in `keys`, or their number if it has none."""
     if column.is_text:
         return g.find(g.words(column), keys)
@@ -70,17 +69,17 @@ def _codes(g: Graph, column: Column, keys: list[Any]) -> str:
     return codes
 
 
-def _table(step: Step, reading: Encoding, j: int, unseen: Any) -> sparse.csr_array:
+def _table(op: Lookup, j: int, unseen: Any) -> sparse.csr_array:
     """Return a row for each category of column `j`, and for an unseen one if it may be."""
 
     def outputs(values: Any) -> sparse.csr_array:
-        rows = np.empty((len(values), len(reading.categories)), object)
-        rows[:] = [categories[0] for categories in reading.categories]
+        rows = np.empty((len(values), len(op.categories)), object)
+        rows[:] = [categories[0] for categories in op.categories]
         rows[:, j] = values
-        return sparse.csr_array(image(step, rows)[:, reading.inputs == j])
+        return sparse.csr_array(image(op.source, rows)[:, op.inputs == j])
 
-    known, size = reading.categories[j], max(1, BLOCK_SIZE // len(reading.inputs))
+    known, size = op.categories[j], max(1, BLOCK_SIZE // len(op.inputs))
     blocks = [outputs(known[span]) for span in gen_batches(len(known), size)]
-    if getattr(step.estimator, "handle_unknown", None) != "error":
+    if op.takes_unseen:
         blocks.append(outputs([unseen]))
     return sparse.vstack(blocks, format="csr")

@@ -7,12 +7,14 @@ from typing import Any
 from ...data._extras import import_extra
 from ...data._params import check_flag
 from ...data._rows import Rows
+from ...data._tensors import own_autograd_state
 
 # Loading `to_onnx` registers the converters. Without the extra, calling it says so.
 with suppress(ImportError):
     import_module("._registry", __package__)
 
 
+@own_autograd_state()
 def to_onnx(estimator: Any, X: Any, *, zipmap: bool = False) -> Any:
     """Return a fitted pipeline as an ONNX model, from raw columns to labels.
 

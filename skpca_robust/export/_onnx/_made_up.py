@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
-from ...convert._parse import Step, transform
 from ...data._rows import Rows
+from ...graph._source import transform
 
 
 def zeros(width: int) -> Rows:
@@ -22,7 +23,7 @@ def quietly() -> Iterator[None]:
         yield
 
 
-def image(step: Step, rows: np.ndarray) -> np.ndarray:
+def image(step: Any, rows: np.ndarray) -> np.ndarray:
     """Return what the step itself makes of these rows."""
     with quietly():
         return transform([step], Rows(rows)).numbers()

@@ -11,7 +11,9 @@ from onnx import helper
 from skl2onnx import update_registered_converter
 from skl2onnx.common import data_types as types
 
-from ...graph._predictor import Parts
+from ...convert._original import Parts
+from ...convert._outputs import second_method, served_parts
+from ...convert._steps import convert_steps, opaque_containers
 from ...training._classifier import RobustMLPClassifier
 from ...training._pipeline import Pipeline
 from ...training._private import DPMLPClassifier
@@ -23,12 +25,10 @@ from ...transformers._synthetic import SyntheticPCA
 from ._classifiers import (
     convert_classifier,
     labels_of,
-    parts_of,
-    second_method,
     zip_map,
 )
-from ._graph import Column, Columns, Graph, columns_of
-from ._transformers import check_code, convert_steps, naming
+from ._ops import naming, write_ops
+from ._writer import Column, Columns, Writer, columns_of
 
 TENSORS = {
     "O": types.StringTensorType,
@@ -46,7 +46,7 @@ class Whole:
 
 
 def _parts(model: Any) -> Parts:
-    return parts_of(model.estimator if isinstance(model, Whole) else model)
+    return served_parts(model.estimator if isinstance(model, Whole) else model)
 
 
 def _parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
@@ -89,12 +89,12 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
             f"target_opset is {container.target_opset}, which lacks operators in float64. "
             f"Use {_LEAST_OPSET} or more."
         )
-    g, parts = Graph(scope, container), _parts(operator.raw_operator)
+    g, parts = Writer(scope, container), _parts(operator.raw_operator)
     labels, outputs = labels_of(parts), list(operator.outputs)
-    check_code([*parts.with_own_code(), *parts.wrappers, parts.last])
-    columns = convert_steps(g, parts.steps, _columns(parts, operator.inputs))
+    steps = [*parts.steps, *[parts.last] * (labels is None)]
+    ops = [*opaque_containers(parts.tree), *convert_steps(steps)]
+    columns = write_ops(g, ops, _columns(parts, operator.inputs))
     if labels is None:
-        columns = convert_steps(g, [parts.last], columns)
         outputs[0].type.shape = [None, len(columns)]
     with naming(parts.last):
         if labels is None:

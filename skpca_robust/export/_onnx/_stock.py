@@ -1,5 +1,6 @@
 """Hand a step that we do not read to the converter that skl2onnx has for it."""
 
+import re
 from typing import Any
 
 from onnx import TensorProto, compose
@@ -8,8 +9,8 @@ from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
 from sklearn.base import is_classifier
 
-from ...convert._parse import Step
-from ._graph import Columns, Graph
+from ...graph._source import Source
+from ._writer import Columns, Writer
 
 _PREFIX = "stock"
 _PRECISIONS = {TensorProto.DOUBLE: DoubleTensorType, TensorProto.FLOAT: FloatTensorType}
@@ -24,7 +25,7 @@ def open_session(model: Any) -> InferenceSession:
     )
 
 
-def convert_stock(g: Graph, step: Step, columns: Columns) -> list[str]:
+def convert_stock(g: Writer, step: Source, columns: Columns) -> list[str]:
     """Convert the step by itself, add its nodes to the graph, and return its outputs."""
     model, precision = _alone(step, len(columns), g.container.target_opset_all)
     prefix = g.scope.get_unique_variable_name(_PREFIX) + "_"
@@ -43,7 +44,7 @@ def has_stock_nodes(model: Any) -> bool:
     return any(node.name.startswith(_PREFIX) for node in model.graph.node)
 
 
-def _alone(step: Step, width: int, opset: Any) -> tuple[Any, int]:
+def _alone(step: Source, width: int, opset: Any) -> tuple[Any, int]:
     """Return the step's model in float64, if onnxruntime takes that, or in float32."""
     estimator = step.estimator
     for precision, kind in _PRECISIONS.items():
@@ -64,7 +65,7 @@ def _alone(step: Step, width: int, opset: Any) -> tuple[Any, int]:
             if is_plain and not model.functions:
                 return model, precision
             failure = ValueError("its graph is not made of plain tensors and nodes")
-    cause = str(failure).strip().partition("\n")[0][:200]
+    cause = re.split(r"\n|\. ", str(failure).strip())[0][:200]
     raise ValueError(
         f"it is not a step that this package converts, and skl2onnx fails on it ({cause})"
         ". Replace it, apply it beforehand, or register a converter for it with skl2onnx."

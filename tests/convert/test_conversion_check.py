@@ -1,4 +1,4 @@
-"""With any one entry made slightly wrong, the proof is withdrawn and the step is named."""
+"""With a converter made slightly wrong, the proof is withdrawn and the step is named."""
 
 import warnings
 from dataclasses import replace
@@ -13,15 +13,11 @@ from sklearn.pipeline import Pipeline, make_union
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import skpca_robust as sr
-from skpca_robust.convert._parse import ENTRIES, parse
-from skpca_robust.graph._entry import (
-    Binning,
-    Encoding,
-    Mixing,
-    Scaling,
-    Scores,
-    Selection,
-)
+from skpca_robust.convert._parse import parse
+from skpca_robust.convert._registry import LISTED, Listing, listing_of
+from skpca_robust.convert._scores import Scores
+from skpca_robust.convert._thresholds import wrapped
+from skpca_robust.graph._ops import Bins, Fill, Linear, Lookup, Take
 from tests.convert import examples
 from tests.convert.examples import UNITS, X, Y
 from tests.trees.brute_force import TREES
@@ -39,12 +35,16 @@ def each(steps):
     return pytest.mark.parametrize("step", steps, ids=lambda step: type(step).__name__)
 
 
-def key_of(step):
-    return next(kind for kind, entry in ENTRIES.items() if entry is parse(step).entry)
+def key_of(role, step):
+    listing = listing_of(role, type(step))
+    return next(key for key, other in LISTED.items() if other is listing)
 
 
-def spoil(monkeypatch, step, **fields):
-    monkeypatch.setitem(ENTRIES, key_of(step), replace(parse(step).entry, **fields))
+def spoil(monkeypatch, role, step, change):
+    """Have `change` alter what the step's converter gives."""
+    listing = LISTED[key := key_of(role, step)]
+    spoilt = listing._replace(convert=lambda it: change(listing.convert(it), it))
+    monkeypatch.setitem(LISTED, key, spoilt)
 
 
 def behind(step, rows=X):
@@ -54,7 +54,9 @@ def behind(step, rows=X):
 
 def assert_withdrawn(model, rows=X, threat=THREAT):
     y = model.predict(rows)
-    with pytest.raises(ValueError, match=r"[_']it' .*nothing can be proved"):
+    with pytest.raises(
+        sr.UnsupportedModelError, match=r"[_']it' .*fitted attributes say"
+    ):
         sr.RobustnessScorer(threat=threat, certify=True)(model, rows, y)
     with warnings.catch_warnings(action="ignore"):
         assert not sr.RobustnessScorer(threat=threat).evaluate(model, rows, y).exact
@@ -66,38 +68,37 @@ def assert_proved(model, rows=X, threat=THREAT):
     )
 
 
-def slightly_wrong(reading, step, given):
-    match reading:
-        case Scaling(gain):
-            return replace(reading, gain=gain * 1.001)
-        case Mixing((first, *rest)):
-            return replace(reading, factors=(first * 1.001, *rest))
-        case Selection(inputs) if (inputs < 0).all():
-            return replace(reading, inputs=np.r_[0, inputs[1:]])
-        case Selection(inputs) | Encoding(inputs):
-            return replace(reading, inputs=np.roll(inputs, 1))
-        case Binning(inputs):
-            return replace(reading, inputs=np.r_[inputs[1:], inputs[-1]])
+def slightly_wrong(op, step):
+    match op:
+        case Linear((first, *rest)):
+            return Linear((first * 1.001, *rest), op.centre, is_diagonal=op.is_diagonal)
+        case Fill(kept) if not len(kept):
+            return replace(op, kept=np.array([0]), flags=op.flags[1:])
+        case Fill(kept):
+            return replace(op, kept=np.roll(kept, 1))
+        case Take(inputs) | Lookup(inputs):
+            return replace(op, inputs=np.roll(inputs, 1))
+        case Bins(inputs):
+            return replace(op, inputs=np.r_[inputs[1:], inputs[-1]])
     # An increasing step, taken for its own mean slope.
-    rise = np.ptp(np.asarray(step.transform(given.copy())), axis=0)
-    return Scaling(rise / np.ptp(given.numbers(), axis=0))
+    rise = np.ptp(np.asarray(step.transform(X.copy())), axis=0)
+    return Linear.diagonal(rise / np.ptp(X.to_numpy(), axis=0))
 
 
 def misread(monkeypatch, step):
-    computes = parse(step).entry.computes
-    spoil(
-        monkeypatch,
-        step,
-        computes=lambda it, given: slightly_wrong(computes(it, given), it, given),
-    )
+    spoil(monkeypatch, "transformer", step, slightly_wrong)
 
 
-def test_every_entry_has_an_example():
-    lists = [v for v in vars(examples).values() if isinstance(v, list)]
-    lists.append([build() for build in TREES.values()])
-    assert {key_of(step) for steps in [*lists, CLASSIFIERS] for step in steps} == {
-        *ENTRIES
+def test_every_listed_class_has_an_example():
+    roles = {
+        "transformer": examples.TRANSFORMERS + examples.ENCODERS + examples.INDICATORS,
+        "classifier": CLASSIFIERS + [build() for build in TREES.values()],
+        "wrapper": examples.WRAPPERS,
     }
+    roles["transformer"] += examples.SCHEMA_PARTS
+    roles["classifier"] += examples.MODULES
+    shown = {key_of(role, step) for role, steps in roles.items() for step in steps}
+    assert shown == {key for key in LISTED if key[0] in roles}
 
 
 @each(examples.TRANSFORMERS + examples.INDICATORS)
@@ -131,13 +132,13 @@ def test_a_classifier(step, monkeypatch):
     model = Pipeline([("scale", MinMaxScaler()), ("it", clone(step))]).fit(X, IS_FIRST)
     assert_proved(model)
 
-    read = parse(step).entry.scores
+    def wrong(scores, it):
+        first, *rest = scores.ops
+        return scores._replace(
+            ops=[replace(first, factors=(first.factors[0] * 1.001,)), *rest]
+        )
 
-    def scores(it):
-        (weight, bias), *rest = read(it).layers
-        return replace(read(it), layers=[(weight * 1.001, bias), *rest])
-
-    spoil(monkeypatch, step, scores=scores)
+    spoil(monkeypatch, "classifier", step, wrong)
     assert_withdrawn(model)
 
 
@@ -146,7 +147,8 @@ def test_a_step_that_is_wrongly_said_to_be_read(step, monkeypatch):
     model = behind(step)
     with pytest.raises(ValueError, match=r"step 'it'.* not affine"):
         assert_proved(model)
-    spoil(monkeypatch, step, computes=lambda it, given: Scaling(1.0))
+    identity = Listing(lambda it: Linear.diagonal(np.ones(4)), None)
+    monkeypatch.setitem(LISTED, ("transformer", type(step)), identity)
     with pytest.raises(
         ValueError, match=r"step 'it' .*(nothing can be proved|not affine)"
     ):
@@ -156,16 +158,19 @@ def test_a_step_that_is_wrongly_said_to_be_read(step, monkeypatch):
 @each(examples.WRAPPERS)
 def test_a_threshold_that_is_overlooked(step, monkeypatch):
     model = Pipeline([("it", clone(step))]).fit(X[["b"]].to_numpy(), X.b > 1.6)
-    (inner,) = parse(model[-1]).entry.wraps(model[-1])
+    inner = wrapped(parse(model[-1]))[0].estimator
     line = np.linspace(1, 2, 10_001)[:, None]
     end, *_, other = line[model.predict(line) != inner.predict(line)]
     # The two models differ at one end of this row's interval, and not at the row.
     row = (end + other)[None] / 2 + (0.5 if model.predict([end]) else -0.5)
     threat = sr.Threat(eps=0.5, bounds=None)
-    scores = Scores([(inner.coef_.T, inner.intercept_)])
+    scores = Scores.of_layers([(inner.coef_.T, inner.intercept_)])
     assert_proved(model, row, threat)
     monkeypatch.setattr(type(step), "decision_function", inner.decision_function, False)
-    spoil(monkeypatch, step, wraps=lambda it: [], scores=lambda it: scores)
+    monkeypatch.delitem(LISTED, ("wrapper", type(step)))
+    monkeypatch.setitem(
+        LISTED, ("classifier", type(step)), Listing(lambda it: scores, None)
+    )
     assert_withdrawn(model, row, threat)
 
 
@@ -176,15 +181,13 @@ def test_trees(name, part, monkeypatch):
     step = TREES[name]()
     model = Pipeline([("scale", MinMaxScaler()), ("it", step)]).fit(X, X.b > X.c / 5)
     assert_proved(model)
-    read = parse(step).entry.scores
 
-    def scores(it):
-        trees = read(it).trees
-        wrong = {"values": 1.001, "limit": 1.1}[part]
-        changed = [t._replace(**{part: getattr(t, part) * wrong}) for t in trees]
-        return replace(read(it), trees=changed)
+    def wrong(op, it):
+        factor = {"values": 1.001, "limit": 1.1}[part]
+        changed = [t._replace(**{part: getattr(t, part) * factor}) for t in op.trees]
+        return replace(op, trees=changed)
 
-    spoil(monkeypatch, step, scores=scores)
+    spoil(monkeypatch, "classifier", step, wrong)
     assert_withdrawn(model)
 
 

@@ -7,7 +7,12 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from ..data._rounding import rounding_factor
 from ..data._rows import Rows
+from ._ops import Op, Opaque
+
+# Leaves on this grid, such as whole votes, add up with no rounding.
+GRID = 2.0**-20
 
 
 class Nodes(NamedTuple):
@@ -26,8 +31,8 @@ class Nodes(NamedTuple):
     subsets: Mapping[int, np.ndarray] = {}
 
 
-@dataclass(frozen=True)
-class Forest:
+@dataclass(frozen=True, eq=False)
+class Trees(Op):
     """A classifier that adds up, in `dtype`, one leaf of each tree and a constant.
 
     `real` is the model's own method for those sums; for `link` "vote", for their means,
@@ -49,18 +54,39 @@ class Forest:
     names: Sequence[Any] = ()
     refusal: Callable[[Self, Rows], str | None] = lambda forest, features: None
 
-    def over(self, features: Rows) -> Self:
+    def on(self, given: Rows) -> Op:
         """Return the trees as they read input in this container and order."""
-        if cause := self.refusal(self, features):
-            raise ValueError(cause)
-        if not (len(self.names) and features.is_frame):
+        if cause := self.refusal(self, given):
+            return Opaque(cause, source=self.source)
+        if not (len(self.names) and given.is_frame):
             return self
-        at = np.array([features.columns.position(n, "The model") for n in self.names])
+        at = np.array([given.columns.position(n, "The model") for n in self.names])
         return replace(
             self,
             trees=[tree._replace(feature=at[tree.feature]) for tree in self.trees],
             categories={int(at[j]): known for j, known in self.categories.items()},
         )
+
+    def cannot_follow(self, features: Rows) -> str | None:
+        """Say why no move can be followed to these features' splits, if so."""
+        if features.is_sparse and not self.takes_sparse:
+            return (
+                f"{self.source} takes a sparse matrix's zeros for missing values. Fit it "
+                "on dense rows, as with sparse_threshold=0 in a ColumnTransformer."
+            )
+        return features.complaint_of_text(self._numeric)
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether its sums have no rounding."""
+        return self.link == "vote" and not (self.nodes.values % GRID).any()
+
+    def error(self, base: np.ndarray) -> float:
+        """Bound the rounding of a margin, in a row and in the one that gave `base`."""
+        size = np.maximum.reduceat(abs(self.nodes.values), self.roots).sum(
+            axis=0
+        ) + abs(base)
+        return 4 * rounding_factor(len(self.trees) + 2, self.dtype) * float(size.max())
 
     @cached_property
     def roots(self) -> np.ndarray:

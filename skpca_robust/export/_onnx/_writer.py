@@ -6,8 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
+from scipy import sparse
 
 from ...data._matrices import dense
+from ...graph._convolution import Convolution
+
+_MOST_DENSE = 2**16
 
 
 class Column(NamedTuple):
@@ -39,8 +43,8 @@ def columns_of(tensor: str, width: int, kind: str = "d", label: str = "") -> Col
     return [Column(tensor, j, width, kind, labels[j]) for j in range(width)]
 
 
-class Graph:
-    """The graph under construction. All of its arithmetic is in float64."""
+class Writer:
+    """The graph under construction. Its arithmetic is in float64, but for convolutions."""
 
     def __init__(self, scope: Any, container: Any) -> None:
         self.scope, self.container = scope, container
@@ -113,8 +117,36 @@ class Graph:
         return self("Mul", x, gain) if width > 1 else self.product(x, gain[None])
 
     def product(self, x: str, factor: Any) -> str:
-        """Multiply by a dense or sparse matrix."""
-        return self("MatMul", x, dense(factor))
+        """Multiply by a factor, and make no large one dense."""
+        if isinstance(factor, Convolution):
+            return self._convolve(x, factor)
+        if not sparse.issparse(factor) or np.prod(factor.shape) <= _MOST_DENSE:
+            return self("MatMul", x, dense(factor))
+        factor = factor.tocsc()
+        counts = np.diff(factor.indptr)
+        slots = np.arange(counts.max())
+        places = np.minimum(factor.indptr[:-1, None] + slots, factor.nnz - 1)
+        weights = np.where(slots < counts[:, None], factor.data[places], 0.0)
+        terms = self("Gather", x, factor.indices[places].astype(np.int64), axis=1)
+        return self(
+            "ReduceSum", self("Mul", terms, weights.astype("d")), [2], keepdims=0
+        )
+
+    def _convolve(self, x: str, factor: Convolution) -> str:
+        # onnxruntime has no Conv in float64.
+        images = self(
+            "Cast", self("Reshape", x, [-1, *factor.given]), to=TensorProto.FLOAT
+        )
+        output = self(
+            "Conv",
+            images,
+            factor.kernel.astype(np.float32),
+            strides=factor.stride.tolist(),
+            pads=factor.padding.ravel().tolist(),
+            dilations=factor.dilation.tolist(),
+            group=factor.groups,
+        )
+        return self.double(self("Flatten", output))
 
 
 def _tensor(column: Column) -> str:

@@ -1,21 +1,14 @@
-"""The branches of a `SchemaEncoder`, and their entries. Each treats a cell by itself."""
+"""The branches of a `SchemaEncoder`. Each treats a cell by itself."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from ..data._frames import plain_cells
 from ..data._rows import Rows
-from ..graph._entry import Encoding, Entry, Increasing, Selection, nothing
-
-
-class Schema:
-    """An encoder whose output is that of its `_branches`, side by side."""
-
-    _branches: Callable[[], list[tuple[str, Any, list[int]]]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +30,7 @@ class Ranges:
 
 
 @dataclass(frozen=True)
-class Gaps:
+class MissingFlags:
     """Marks the gaps. Among the first `n_ranges` columns, so is what is no number.
 
     `words` are the categories of the others.
@@ -46,13 +39,6 @@ class Gaps:
     n_ranges: int
     width: int
     words: Sequence[Any]
-    # As for a MissingIndicator that takes any kind of gap.
-    missing_values: ClassVar = "<NA>"
-
-    @property
-    def features_(self) -> range:
-        """The columns that get a mark."""
-        return range(self.width)
 
     def transform(self, X: Any) -> np.ndarray:
         """Return 1 for each gap."""
@@ -128,16 +114,3 @@ def _numbers(table: Rows) -> np.ndarray:
     return np.array(
         [[_or(np.nan, _real, cell) for cell in cells] for cells in columns]
     ).T
-
-
-def _encoding(step: Categories, given: Rows) -> Encoding:
-    sizes = [len(categories) for categories in step.categories_]
-    return Encoding(np.repeat(np.arange(len(sizes)), sizes), step.categories_)
-
-
-ENTRIES = {
-    Schema: Entry(stores=nothing, covers_subclasses=True),
-    Ranges: Entry(lambda step, _: Increasing(1.0)),
-    Gaps: Entry(lambda step, _: Selection(np.full(step.width, -1))),
-    Categories: Entry(_encoding),
-}
