@@ -35,11 +35,11 @@ def attack_blindly(
     """Return a move that changes the class, for each row where one is found."""
     if (moves := _all_moves(model, ball)) is not None:
         return _first_flips(model, ball, moves, _if_inside)
-    listed, u = model.pipeline.preprocessing.swaps.listed, torch.zeros_like(ball.low)
+    listed, u = model.predictor.preprocessing.swaps.listed, torch.zeros_like(ball.low)
     n_swaps = np.inf if listed is None else len(listed)
-    least = 64 if model.pipeline.is_graded else 512
+    least = 64 if model.predictor.is_graded else 512
     count = int(np.clip(N_POINTS * _FEW_SWAPS / (n_swaps + 1), least, N_POINTS))
-    if model.pipeline.is_graded and (u.shape[1] > FEW_COLUMNS or count < N_POINTS):
+    if model.predictor.is_graded and (u.shape[1] > FEW_COLUMNS or count < N_POINTS):
         # The model may refuse a row that lies outside the ball, or breaks the rule.
         with suppress(ValueError):
             u = climb(
@@ -124,7 +124,7 @@ def _search(
 
 
 def _batch_size(model: LocalPredictor) -> int:
-    return min(max(BLOCK_SIZE // model.pipeline.width, 1), _MOST_ROWS)
+    return min(max(BLOCK_SIZE // model.predictor.width, 1), _MOST_ROWS)
 
 
 def _all_moves(model: LocalPredictor, ball: Ball) -> Tensor | None:

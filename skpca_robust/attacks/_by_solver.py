@@ -20,12 +20,14 @@ def attack_trees(
     effort: Any, seed: int, model: LocalPredictor, ball: Ball, criterion: OtherClass
 ) -> Tensor:
     """Return a move that changes the class, for each row where one is found."""
-    pipeline, u = model.pipeline, torch.zeros_like(ball.low)
+    predictor, u = model.predictor, torch.zeros_like(ball.low)
     is_unknown = torch.ones(len(u), dtype=torch.bool, device=u.device)
     if is_solvable(model, ball):
-        cells = pipeline.cells(model.batch, ball)
+        cells = predictor.cells(model.batch, ball)
         for rows in torch.arange(len(u), device=u.device).split(_ROWS_AT_ONCE):
-            wanted = replace(criterion[rows].cpu(), doubt=pipeline.rule.doubt)
+            wanted = replace(
+                criterion[rows].cpu(), tolerance=predictor.decision.tolerance
+            )
             proved, moves = certify_trees(
                 cells[rows.cpu()], ball[rows], wanted, DEFAULT_EFFORT
             )
@@ -39,4 +41,4 @@ def attack_trees(
 
 def is_solvable(model: LocalPredictor, ball: Ball) -> bool:
     """Whether every split is on a raw column."""
-    return not len(model.pipeline.loose)
+    return not len(model.predictor.loose)

@@ -86,7 +86,7 @@ def foolbox_attack(
     model, ball = model.to(torch.float32), ball.to(torch.float32)
     inputs, u = torch.zeros_like(ball.low), torch.zeros_like(ball.low)
     # Autograd cannot see into scikit-learn's steps.
-    model = replace(model, bends=model.bends.linearised())
+    model = replace(model, paths=model.paths.linearised())
     if bounds and model.table is not None:
         values = to_tensor(model.table.numbers(), u.device)
         bounds = None if values.isnan().any() else bounds

@@ -75,10 +75,10 @@ def _nearest_flip(
     model: LocalPredictor, ball: Ball, rows: Tensor, tries: Tensor, most: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Hold each walker's tries to `most`; return its shortest flip, and its length."""
-    copies, pipeline = rows.repeat_interleave(tries.shape[1]), model.pipeline
+    copies, predictor = rows.repeat_interleave(tries.shape[1]), model.predictor
     radius = ball.radius[copies] * most.expand_as(tries[..., :1]).reshape(-1, 1)
-    wider = pipeline.box(model.batch)[copies].ball(
-        pipeline.tensor(model.batch.X)[copies], model.norm, radius
+    wider = predictor.box(model.batch)[copies].ball(
+        predictor.tensor(model.batch.X)[copies], model.norm, radius
     )
     u = wider.shrink(tries.flatten(0, 1).clamp(wider.low, wider.high))
     if wider.step is not None:

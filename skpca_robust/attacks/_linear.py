@@ -19,7 +19,7 @@ def maximise_margins(model: LocalModel, ball: Ball, criterion: Criterion) -> Ten
     weights = product(model.factors)
     # Without the box, a margin would rise to this. Most fall short even so.
     slopes = criterion.slopes(weights, ball.dual_order)
-    ceiling = criterion.each(logits) + model.bends.longest(ball) * slopes
+    ceiling = criterion.each(logits) + model.paths.longest(ball) * slopes
     ceiling, targets = ceiling.sort(descending=True)
     for rank in range(criterion.n_targets(logits.shape[1])):
         rows = (best.is_unknown & (ceiling[:, rank] >= 0)).nonzero()[:, 0]

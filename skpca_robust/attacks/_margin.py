@@ -95,7 +95,7 @@ def attack_linear(
     effort: MarginAttack, seed: int, model: LocalModel, ball: Ball, criterion: Criterion
 ) -> Tensor:
     """Return a perturbation that meets the criterion, for each row where one is found."""
-    if model.bends.keeps_maximiser(ball):
+    if model.paths.keeps_maximiser(ball):
         return maximise_margins(model, ball, criterion)
     effort = replace(
         effort, max_rivals=max(criterion.n_targets(model.origin.shape[1]), 1)
@@ -111,7 +111,7 @@ def attack_network(
     criterion: Criterion,
 ) -> Tensor:
     """Do so for a dense ReLU network."""
-    best = Best(model.to(model.bends.dtype), ball.to(model.bends.dtype), criterion)
+    best = Best(model.to(model.paths.dtype), ball.to(model.paths.dtype), criterion)
     return _search_relu(effort, seed, best, certify_network)
 
 
@@ -123,7 +123,7 @@ def attack_other(
     criterion: Criterion,
 ) -> Tensor:
     """Do so for anything that has gradients."""
-    best = Best(model.to(model.bends.dtype), ball.to(model.bends.dtype), criterion)
+    best = Best(model.to(model.paths.dtype), ball.to(model.paths.dtype), criterion)
     return _search(effort, seed, best, PATIENT)
 
 

@@ -25,7 +25,7 @@ class Inverse:
 
     The steps only suggest which inputs come from which column. A column counts as
     undone if the members' own values come back. The attacker holds the steps, so
-    reading their bends off the members is a short cut, and tells nothing more.
+    reading their curves off the members is a short cut, and tells nothing more.
 
     Attributes
     ----------
@@ -43,7 +43,7 @@ class Inverse:
         self.levels = {j: np.arange(len(c), dtype=float) for j, c in raw.codes.items()}
         self._first, self._is_linear = np.arange(width), np.ones(width, dtype=bool)
         self._gain, self._offset = np.ones(width), np.zeros(width)
-        self._bends: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._knots: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._codebooks: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
         if release.transformers:
             self._learn(inputs)
@@ -52,8 +52,8 @@ class Inverse:
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """Return raw values, with NaN in the columns that are not undone."""
         values = inputs[:, self._first] * self._gain + self._offset
-        for j, bend in self._bends.items():
-            values[:, j] = np.interp(inputs[:, self._first[j]], *bend)
+        for j, knots in self._knots.items():
+            values[:, j] = np.interp(inputs[:, self._first[j]], *knots)
         for j, (outputs, images, levels) in self._codebooks.items():
             unit = np.ptp(images, axis=0) + (np.ptp(images, axis=0) == 0)
             points, images = (
@@ -65,9 +65,9 @@ class Inverse:
         )
 
     def of_new_row(self, inputs: np.ndarray) -> np.ndarray:
-        """Invert one row that may lie between or beyond the points of the bends."""
+        """Invert one row that may lie between or beyond the knots of the curves."""
         values = self(inputs[None])[0]
-        for j, (images, known) in self._bends.items():
+        for j, (images, known) in self._knots.items():
             wanted = inputs[self._first[j]]
             nearest = np.argsort(np.abs(images - wanted))[:2]
             points = list(zip(images[nearest] - wanted, known[nearest], strict=True))
@@ -117,8 +117,8 @@ class Inverse:
         for j, column, image in zip(others.tolist(), values.T, images.T, strict=True):
             if j in encoded:
                 self._learn_codebook(j, column, inputs)
-            elif bend := _monotone_bend(image, column):
-                self._bends[j] = bend
+            elif knots := _monotone_knots(image, column):
+                self._knots[j] = knots
             else:
                 self.undone = self.undone[self.undone != j]
         self.undone = np.flatnonzero(self._share_undone(*known) >= _LEAST_SHARE_UNDONE)
@@ -145,7 +145,7 @@ class Inverse:
     def _learn_codebook(self, j: int, column: np.ndarray, inputs: Matrix) -> None:
         levels, rows, counts = np.unique(column, return_index=True, return_counts=True)
         self.levels[j] = levels[~np.isnan(levels)]
-        # Of values that are encoded alike, keep the commonest that is not a gap.
+        # Of values that are encoded alike, keep the commonest that is not a missing value.
         order = np.lexsort((-counts, np.isnan(levels)))
         outputs = np.flatnonzero(self.sources == j)
         images = dense(inputs[rows[order]])[:, outputs]
@@ -165,7 +165,7 @@ def _columns(rows: Matrix, positions: np.ndarray) -> np.ndarray:
     return np.vstack([block[:, positions] for _, block in row_blocks(rows)])
 
 
-def _monotone_bend(
+def _monotone_knots(
     image: np.ndarray, column: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Return points of the function from `image` to `column`, if it keeps one way."""
@@ -173,7 +173,7 @@ def _monotone_bend(
     image, rows = np.unique(image[is_known], return_index=True)
     values = column[is_known][rows]
     steps = np.diff(values)
-    # An imputer that takes a number for a gap puts one point out of line.
+    # An imputer that takes a number for a missing value puts one point out of line.
     n_against = min((steps < 0).sum(), (steps > 0).sum())
     return (image, values) if len(image) and n_against <= 1 else None
 

@@ -98,26 +98,33 @@ def _lightgbm(model: Any) -> Trees | Opaque:
             if node["decision_type"] == "==":
                 chosen = list(map(int, cut.split("||")))
                 subsets[i] = np.isin([*known[feature].values(), -1], chosen)
-                cut, gap = 0.0, False
-                # Fit took negative and rare codes for gaps, and noted only that.
+                cut, missing_left = 0.0, False
+                # Fit took negative and rare codes for missing values, and noted only that.
                 if node["missing_type"] == "NaN" or is_continued:
                     forgets.add(feature)
             else:
                 if abs(cut) >= 1e300:
                     cut = float(cuts[index].split()[node["split_index"]])
-                # A feature that had no gaps in fit reads one as 0.
-                gap = (
+                # A feature that had no missing values in fit reads one as 0.
+                missing_left = (
                     node["default_left"] if node["missing_type"] == "NaN" else cut >= 0
                 )
             rows.append(
-                (feature, np.nextafter(cut, np.inf), len(nodes), len(nodes) + 1, gap, 0)
+                (
+                    feature,
+                    np.nextafter(cut, np.inf),
+                    len(nodes),
+                    len(nodes) + 1,
+                    missing_left,
+                    0,
+                )
             )
             nodes += node["left_child"], node["right_child"]
-        feature, limit, left, right, gaps, values = map(
+        feature, limit, left, right, defaults, values = map(
             np.array, zip(*rows, strict=True)
         )
         values = for_class(values, index % n_outputs, n_outputs)
-        members.append(Nodes(feature, limit, left, right, gaps, values, subsets))
+        members.append(Nodes(feature, limit, left, right, defaults, values, subsets))
     is_plain = not dump["average_output"] and objective.partition("sigmoid:")[2] in (
         "",
         "1",
@@ -201,16 +208,18 @@ def _xgboost(model: Any) -> Trees | Opaque:
             subsets[i] = ~np.isin(codes, tree["categories"][start : start + size])
         # A leaf's value stands in the place of its threshold.
         cuts = np.array(tree["split_conditions"], np.float32).astype(np.float64)
-        left, right, gaps = (
+        left, right, missing_left = (
             np.array(tree[key])
             for key in ("left_children", "right_children", "default_left")
         )
         values = for_class(cuts * np.float32(weight), k, n_outputs)
-        return Nodes(feature, least_single(cuts), left, right, gaps, values, subsets)
+        return Nodes(
+            feature, least_single(cuts), left, right, missing_left, values, subsets
+        )
 
     members = list(map(read, dump["trees"], dump["tree_info"], weights))
     real = partial(model.predict, output_margin=True)
-    # To it, a sparse matrix's zeros are gaps.
+    # To it, a sparse matrix's zeros are missing values.
     return Trees(
         members,
         real,

@@ -82,20 +82,28 @@ def _histograms(model: Any) -> Trees:
 
     def read(predictor: Any, k: int) -> Nodes:
         nodes, subsets = predictor.nodes, {}
-        feature, gap = order[nodes["feature_idx"]], nodes["missing_go_to_left"]
+        feature, missing_left = order[nodes["feature_idx"]], nodes["missing_go_to_left"]
         for i in np.flatnonzero(nodes["is_categorical"]).tolist():
             codes = np.arange(len(categories[feature[i]]))
             words = predictor.raw_left_cat_bitsets[nodes["bitset_idx"][i]]
-            subsets[i] = np.r_[words[codes // 32] >> codes % 32 & 1, gap[i]] > 0
+            subsets[i] = (
+                np.r_[words[codes // 32] >> codes % 32 & 1, missing_left[i]] > 0
+            )
         left = np.where(nodes["is_leaf"], -1, nodes["left"].astype(int))
         limit = np.nextafter(nodes["num_threshold"], np.inf)
         values = for_class(nodes["value"], k, model.n_trees_per_iteration_)
         return Nodes(
-            feature, limit, left, nodes["right"].astype(int), gap, values, subsets
+            feature,
+            limit,
+            left,
+            nodes["right"].astype(int),
+            missing_left,
+            values,
+            subsets,
         )
 
     found = [read(one, k) for stage in model._predictors for k, one in enumerate(stage)]
-    # To it, None is a category and NaN is a gap. `Rows` does not tell them apart.
+    # To it, None is a category and NaN is a missing value. `Rows` does not tell them apart.
     has_none = any(None in values for values in categories.values())
     return Trees(
         found,

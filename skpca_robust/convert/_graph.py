@@ -62,11 +62,11 @@ def convert_parts(
     found, marks = classifier_of(last)
     features = features_of and cache(lambda: features_of(steps))
     if isinstance(found, Trees):
-        doubt = 8 * unit_rounding(found.dtype) * (found.link != "vote")
+        tolerance = 8 * unit_rounding(found.dtype) * (found.link != "vote")
         graph = replace(
             graph, classifier=[replace(found, source=last)], searches_unasked=True
         )
-        graph = replace(graph, decision=replace(decision, doubt=doubt))
+        graph = replace(graph, decision=replace(decision, tolerance=tolerance))
     elif isinstance(found, Scores):
         graph = _with_scores(graph, found)
     elif isinstance(found, Module) and features:
@@ -107,7 +107,7 @@ def _with_scores(graph: Graph, scores: Scores) -> Graph:
     are_probabilities = scores.method == "predict_proba"
     decision = replace(
         graph.decision,
-        doubt=8 * unit_rounding(scores.dtype) * are_probabilities,
+        tolerance=8 * unit_rounding(scores.dtype) * are_probabilities,
         dtype=scores.dtype,
         own_scores=lambda features: dense(features.given_to(method)),
         are_probabilities=are_probabilities,
@@ -120,7 +120,7 @@ def _with_scores(graph: Graph, scores: Scores) -> Graph:
 
 
 def _with_opaque(graph: Graph, last: Step, op: Opaque) -> Graph:
-    """Trees, thresholds and calibration that cannot be read are searched without asking."""
+    """Trees, thresholds and calibration that are opaque are searched without asking."""
     kind = type(last.estimator)
     if wrapper := listing_of("wrapper", kind):
         reason = unlisted_setting(last, wrapper) or (

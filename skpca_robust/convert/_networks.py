@@ -53,11 +53,11 @@ def with_module(graph: Graph, found: Module, sample: Rows, is_wrapped: bool) -> 
     takes_logits = isinstance(getattr(model, "criterion_", None), nn.BCEWithLogitsLoss)
     if n_outputs == 2 and found.labels is None and not takes_logits:
         network.notice_probability(torch.tensor(probes(rows.numpy())))
-    marks, doubt = [], 0.0
+    marks, tolerance = [], 0.0
     if isinstance(model, NeuralNet):
         slope, is_plain = _set_cutoff(model, network, rows, threshold, is_wrapped)
         # skorch compares probabilities, and may take the softmax of a softmax.
-        doubt = 2 * n_outputs * unit_rounding("f") / slope
+        tolerance = 2 * n_outputs * unit_rounding("f") / slope
         reason = (
             f"{graph.last} has a setting that changes the rows or the outputs on their way "
             "through the module. Leave predict_nonlinearity and its loading alone."
@@ -66,9 +66,9 @@ def with_module(graph: Graph, found: Module, sample: Rows, is_wrapped: bool) -> 
 
     labels = np.arange(n_outputs) if found.labels is None else found.labels
     ops = _ops(network, rows, f"{graph.last}")
-    doubt *= not isinstance(ops[0], Opaque)
+    tolerance *= not isinstance(ops[0], Opaque)
     decision = replace(
-        graph.decision, labels=labels, doubt=doubt, own_scores=own_scores
+        graph.decision, labels=labels, tolerance=tolerance, own_scores=own_scores
     )
     return replace(graph, classifier=[*ops, *marks], decision=decision, module=network)
 

@@ -36,17 +36,17 @@ def with_shift(
         shifted = find_shift(wrappers, link, graph.decision.dtype)
     if isinstance(shifted, Opaque):
         return replace(graph, classifier=[*graph.classifier, shifted])
-    shift, doubt = shifted
+    shift, tolerance = shifted
     # A margin of 0 is easily met, and gives the second class here, but argmax the first.
     if not (shift or isinstance(found, Trees)):
-        shift = -max(doubt, float(np.finfo("f").tiny))
-        doubt -= shift
+        shift = -max(tolerance, float(np.finfo("f").tiny))
+        tolerance -= shift
     if isinstance(found, Scores) and found.method == "predict_joint_log_proba":
         graph = _with_normalising(graph, shift)
     if graph.module is not None:
         graph.module.shift = shift
     labels = np.asarray(wrappers[0].estimator.classes_)
-    decision = replace(graph.decision, labels=labels, shift=shift, doubt=doubt)
+    decision = replace(graph.decision, labels=labels, shift=shift, tolerance=tolerance)
     return replace(graph, decision=decision)
 
 

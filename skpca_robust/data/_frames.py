@@ -69,7 +69,7 @@ def is_one_matrix(frame: Any, values: np.ndarray) -> bool:
 
 
 def numbers(frame: Any) -> np.ndarray:
-    """Return a frame of numbers, with NaN or None for each gap."""
+    """Return a frame of numbers, with NaN or None where a value is missing."""
     if is_pandas_dataframe(frame):
         return frame.to_numpy(dtype=np.float64, na_value=np.nan)
     return _wrapped(frame).to_numpy()
@@ -101,7 +101,7 @@ def dictionaries_with_nulls(X: Any) -> list[str]:
 
 
 def column(frame: Any, position: int) -> list[Any]:
-    """Return a column's values, with None or NaN for each gap."""
+    """Return a column's values, with None or NaN where a value is missing."""
     if is_pandas_dataframe(frame):
         values = frame.iloc[:, position].array
         return np.where(values.isna(), np.array(None), values.astype(object)).tolist()
@@ -118,13 +118,13 @@ def plain_cells(frame: Any, position: int) -> list[Any]:
         is_nested = getattr(values.dtype, "type", None) in (list, dict)
         if not (values.dtype.kind in "mM" or is_nested):
             return values.tolist()
-        is_gap = values.isna()
+        is_missing = values.isna()
     else:
         values = _wrapped(frame)[:, int(position)]
         if not (values.dtype.is_temporal() or values.dtype.is_nested()):
             return values.to_list()
-        is_gap = values.is_null()
-    return [None if gap else ... for gap in is_gap.to_numpy()]
+        is_missing = values.is_null()
+    return [None if missing else ... for missing in is_missing.to_numpy()]
 
 
 def categories(X: Any, position: int) -> list[Any]:
@@ -148,19 +148,19 @@ def without_categories(X: Any) -> Any:
     ).to_native()
 
 
-def first_gaps(X: Any) -> list[int]:
-    """Return the first row with a gap, for each column of a frame or an array."""
+def first_missing(X: Any) -> list[int]:
+    """Return the first row with a missing value, for each column of a frame or an array."""
     if is_pandas_dataframe(X):
-        is_gap = np.asarray(X.isna())
+        is_missing = np.asarray(X.isna())
     elif is_frame(X):
-        is_gap = _wrapped(X).select(nw.all().is_null()).to_numpy()
+        is_missing = _wrapped(X).select(nw.all().is_null()).to_numpy()
     elif isinstance(X, np.ndarray):
-        is_gap = (X != X) | (
+        is_missing = (X != X) | (
             np.equal(X, np.array(None)) if X.dtype == object else False
         )
     else:
         return []
-    return is_gap.argmax(axis=0)[is_gap.any(axis=0)].tolist()
+    return is_missing.argmax(axis=0)[is_missing.any(axis=0)].tolist()
 
 
 def category_columns(X: Any) -> list[int]:

@@ -11,7 +11,7 @@ _MAX_LEVELS = 10
 
 
 def find_levels(rows: Matrix, columns: Columns, discrete: Any) -> dict[int, np.ndarray]:
-    """Return the valid values of each discrete column; a gap is not one.
+    """Return the valid values of each discrete column; a missing value is not one.
 
     "auto" takes those with at most 10 values, and 5 rows to each beyond the second.
     """

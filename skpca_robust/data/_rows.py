@@ -1,4 +1,4 @@
-"""A user's table, which may hold text and gaps, and edited copies of it."""
+"""A user's table, which may hold text and missing values, and edited copies of it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -80,13 +80,13 @@ class Rows:
 
     @property
     def layout(self) -> tuple[Any, ...]:
-        """All that a reading of a model takes from a table, besides its values."""
+        """All that converting a model takes from a table, besides its values."""
         names = tuple(self.columns.names)
         return type(self.data), self.is_sparse, names, self.dtypes.tobytes()
 
     @cached_property
     def floats(self) -> np.ndarray:
-        """All columns in float64, with NaN for gaps and text. Callers share it."""
+        """All columns in float64, NaN for missing values and text. Callers share it."""
         if not (text := self.text()):
             return self.numbers()
         values = np.full(self.data.shape, np.nan)
@@ -135,7 +135,7 @@ class Rows:
         return type(self)(self.data[:, positions])
 
     def column(self, position: int) -> np.ndarray:
-        """Return one column as Python objects, with None for each gap."""
+        """Return one column as Python objects, with None where a value is missing."""
         if self.is_frame:
             values = _frames.column(self.data, position)
         else:
@@ -145,7 +145,7 @@ class Rows:
         return np.fromiter(clean, object, len(self))
 
     def numbers(self, positions: Positions | None = None) -> np.ndarray:
-        """Return a float64 copy of some columns, or of all, with NaN for each gap."""
+        """Return a float64 copy of some columns, or of all, with NaN where missing."""
         if positions is not None and not len(positions):
             return np.empty((len(self), 0))
         part = self if positions is None else self.select(positions)

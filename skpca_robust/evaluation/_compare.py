@@ -39,7 +39,7 @@ def compare_robustness(
 ) -> ComparisonResult:
     """Score fitted models on the same rows, and say how far each leads the first.
 
-    A model that is harder to attack need not be harder to break. So unless both scores
+    A model that is harder to attack need not be more robust. So unless both scores
     are exact, use `certify`: the interval then holds whatever the attack missed.
 
     Parameters
@@ -161,7 +161,7 @@ def _lead_interval(
         return 0.0, 0.0
 
     def at_least(one: RobustnessResult, other: RobustnessResult) -> float:
-        # An open row counts against the one, and for the other.
+        # An unknown row counts against the one, and for the other.
         sure = one.robust if one.certified is None else one.certified
         return metric.lead_at_least(sure, other.robust)
 

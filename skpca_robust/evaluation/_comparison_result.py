@@ -31,7 +31,7 @@ class ComparisonResult:
         gives the least and the most that the true lead can be.
     lead_interval : dict of (float, float)
         A paired 95% interval of the lead over samples of rows. With `certify`, the low
-        end takes a model's open rows as broken and the first one's as robust, and the
+        end takes a model's unknown rows as wrong and the first one's as robust, and the
         high end the reverse. Without, it does not allow for what an attack misses.
 
     See Also
@@ -48,7 +48,7 @@ class ComparisonResult:
     few rows, and their weights vary widely with the outcome.
 
     It is about these fitted models, not about another run of their training. It holds
-    for one lead at a time: the best of many leads flatters.
+    for one lead at a time: the best of many leads is an overestimate.
 
     Examples
     --------
@@ -94,7 +94,7 @@ class ComparisonResult:
         unsure = [
             name for name, one in self.results.items() if score_range(one)[0] is None
         ]
-        n_open = {
+        n_unknown = {
             name: int((one.robust & ~one.certified).sum())
             for name, one in self.results.items()
             if one.certified is not None and one.score < one.attacked_score
@@ -112,7 +112,9 @@ class ComparisonResult:
             )
         if unsure:
             notes.append("For models that can be proved, certify=True allows for that.")
-        if counts := ", ".join(f"{n} for {str(name)!r}" for name, n in n_open.items()):
+        if counts := ", ".join(
+            f"{n} for {str(name)!r}" for name, n in n_unknown.items()
+        ):
             notes.append(
                 f"Rows neither proved nor broken: {counts}. Leads and intervals allow "
                 "for either outcome; more effort in certify may narrow them."

@@ -28,8 +28,8 @@ def robustness_curve(
 ) -> Any:
     """Return the score under attack at each radius. It never rises with the radius.
 
-    Each radius gets the scorer's own attack. A row that is broken at one radius stays
-    broken at larger ones, and a row that is proved at one is proved at smaller ones.
+    Each radius gets the scorer's own attack. An adversarial example at one radius
+    counts at larger ones, and a row that is proved at one is proved at smaller ones.
     Swaps of categories cost no `eps`, so they are made at a radius of 0 too.
 
     Parameters
@@ -90,22 +90,22 @@ def robustness_curve(
     weights = check_weights(sample_weight, len(evaluation.y), evaluation.rows)
     metric = scorer._metric(evaluation.y[evaluation.rows], weights)
 
-    # For each row, at how many of the smallest radii it is proved, and is unbroken.
+    # For each row, at how many of the smallest radii it is proved, and not fooled.
     counts = np.empty((2, len(evaluation.rows)), dtype=int)
     for block in evaluation.blocks():
-        n_proved, n_unbroken = counts[:, block.span]
-        n_unbroken[:] = block.correct * len(levels)
-        n_proved[:] = n_unbroken * ~block.attacks
+        n_proved, n_unfooled = counts[:, block.span]
+        n_unfooled[:] = block.correct * len(levels)
+        n_proved[:] = n_unfooled * ~block.attacks
         for level, limit in enumerate(limits):
             found = evaluation.attack(
-                block, block.attacks & (n_unbroken > level), limit
+                block, block.attacks & (n_unfooled > level), limit
             )
-            n_unbroken[found.broken] = level
+            n_unfooled[found.is_fooled] = level
         for level in reversed(range(len(levels) if certify else 0)):
-            found = evaluation.no_breaks(len(n_proved))
-            targets = (n_unbroken > level) & (n_proved == 0)
+            found = evaluation.no_adversarials(len(n_proved))
+            targets = (n_unfooled > level) & (n_proved == 0)
             n_proved[evaluation.prove(block, targets, limits[level], found)] = level + 1
-            n_unbroken[found.broken] = level
+            n_unfooled[found.is_fooled] = level
     proved, attacked = (
         np.array([metric(count > level) for level in position.ravel()])
         for count in counts

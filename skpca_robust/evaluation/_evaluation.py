@@ -29,15 +29,15 @@ from ..graph._swaps import MAX_LISTED
 from ..threat._region import Region
 from ..threat._threat import Threat, budgets
 from ..verify._certify import DEFAULT_EFFORT
-from ._breaks import Breaks
-from ._contest import Block, Budgets, Contest
-from ._doubts import warn_if_constant, warn_of_unseen, warn_of_weak_attack
+from ._adversarials import Adversarials
+from ._blocks import Block, BlockEvaluator, Budgets
 from ._families import FAMILIES
+from ._warnings import warn_if_constant, warn_of_unseen, warn_of_weak_attack
 
 _N_TRIED, _N_CHECKED = 32, 8
 
 
-class Evaluation(Contest):
+class Evaluation(BlockEvaluator):
     """One fitted pipeline, one data set, and the settings of a `RobustnessScorer`.
 
     `threat` has the largest radii that will be used.
@@ -51,37 +51,37 @@ class Evaluation(Contest):
         self.y = check_labels(y, self.table.data)
         seed, device = draw_seed(settings.random_state), check_device(settings.device)
         self.rows = sample_rows(len(self.y), settings.max_samples, seed)
-        resolved = Region.of(threat, self.table)
+        region = Region.of(threat, self.table)
         effort = DEFAULT_EFFORT if settings.certify is True else int(settings.certify)
-        setting = Setting(resolved, self.budgets, self.table, self.rows, self.y, device)
+        setting = Setting(region, self.budgets, self.table, self.rows, self.y, device)
         attack = settings.attack
         if is_search(attack) and not effort:
             graph = convert(estimator, self.table, is_searched=True)
-            pipeline = Predictor.searched(graph, setting, SEARCH)
+            predictor = Predictor.searched(graph, setting, SEARCH)
         else:
-            pipeline = bind(convert(estimator, self.table), setting, is_search(attack))
+            predictor = bind(convert(estimator, self.table), setting, is_search(attack))
         if not effort and is_default(attack):
-            pipeline = _checked(pipeline, setting)
-        if pipeline.family == "opaque":
+            predictor = _checked(predictor, setting)
+        if predictor.family == "opaque":
             # Its predict may give no labels.
-            pipeline.read(self.table.take(self.rows[:_N_TRIED]))
+            predictor.read(self.table.take(self.rows[:_N_TRIED]))
         check_column_order(estimator, self.table)
-        _check_settings(pipeline, attack, effort)
-        pipeline.preprocessing.check_threat(self.table)
+        _check_settings(predictor, attack, effort)
+        predictor.preprocessing.check_threat(self.table)
         if not effort:
-            _check_searchable(pipeline, attack)
+            _check_searchable(predictor, attack)
         warn_of_weak_attack(attack, [norm for norm, _ in self.budgets])
-        warn_of_unseen(check_known(self.y, pipeline.rule.labels))
+        warn_of_unseen(check_known(self.y, predictor.decision.labels))
         # unique_labels also refuses text against numbers.
-        labels = unique_labels(self.y, pipeline.rule.labels)
-        self._attacking = labels[resolved.attacking(labels)]
+        labels = unique_labels(self.y, predictor.decision.labels)
+        self._attacking = labels[region.attacking(labels)]
 
         def module() -> torch.nn.Module:
             return export(Parts.of(estimator), self.table)[0].to(device)
 
-        context = Context(resolved, seed, module, FAMILIES[pipeline.family].attack)
+        context = Context(region, seed, module, FAMILIES[predictor.family].attack)
         super().__init__(
-            pipeline,
+            predictor,
             attack,
             context,
             effort or DEFAULT_EFFORT,
@@ -93,8 +93,8 @@ class Evaluation(Contest):
         answers, quiet = Counter[Any](), not self.settings.verbose
         with tqdm(total=len(self.rows), unit="row", disable=quiet) as progress:
             for span in gen_batches(len(self.rows), self.block_rows):
-                batch = self.pipeline.read(self.table.take(self.rows[span]))
-                y, predicted = self.y[self.rows[span]], self.pipeline.labels(batch)
+                batch = self.predictor.read(self.table.take(self.rows[span]))
+                y, predicted = self.y[self.rows[span]], self.predictor.labels(batch)
                 answers.update(predicted.tolist())
                 correct = predicted == y
                 yield Block(span, batch, correct, correct & np.isin(y, self._attacking))
@@ -102,50 +102,52 @@ class Evaluation(Contest):
         if self.settings.metric != "balanced_accuracy":
             warn_if_constant(answers, self.y[self.rows])
 
-    def check_exact(self, block: Block, unbroken: np.ndarray, limits: Budgets) -> None:
-        """Go on seeming exact only if these rows are proved: rounding may hide a break."""
+    def check_exact(
+        self, block: Block, is_unfooled: np.ndarray, limits: Budgets
+    ) -> None:
+        """Stay exact only if these rows are proved: rounding may hide an example."""
         if not (
             self.seems_exact and (len(self.threat.movable) or self.threat.has_rule)
         ):
             return
         try:
-            found = self.no_breaks(len(unbroken))
-            proved = self.prove(block, unbroken, limits, found, is_asked=False)
-            self.seems_exact = bool((proved == unbroken).all())
+            found = self.no_adversarials(len(is_unfooled))
+            proved = self.prove(block, is_unfooled, limits, found, is_asked=False)
+            self.seems_exact = bool((proved == is_unfooled).all())
         except ValueError:  # The model refuses a corner of the box.
             self.seems_exact = False
 
-    def adversarial_rows(self, found: Breaks) -> Any:
-        """Return the scored rows with each break applied, in the user's terms."""
-        reading, as_array = self.pipeline.preprocessing, self.settings.threat is None
-        return found.applied(self.table, self.rows, reading, as_array)
+    def adversarial_rows(self, found: Adversarials) -> Any:
+        """Return the scored rows, in the user's terms, with each example in place."""
+        steps, as_array = self.predictor.preprocessing, self.settings.threat is None
+        return found.applied(self.table, self.rows, steps, as_array)
 
 
-def _checked(pipeline: Predictor, setting: Setting) -> Predictor:
+def _checked(predictor: Predictor, setting: Setting) -> Predictor:
     """Turn to a search, if the model does otherwise than the attack would assume."""
-    is_solved = pipeline.family in ("linear", "trees") and not pipeline.is_sampled
+    is_solved = predictor.family in ("linear", "trees") and not predictor.is_sampled
     norm, radius = max(setting.budgets, key=lambda budget: budget[1])
-    is_known = not any(op.is_enumerable for op in pipeline.opaque)
-    if not (is_solved and is_known and radius and len(pipeline.threat.movable)):
-        return pipeline
-    batch = pipeline.read(setting.table.take(setting.rows[:_N_CHECKED]))
-    around = pipeline.around(batch, norm, np.full((len(batch.X), 1), radius))
-    found = FAMILIES[pipeline.family].check(pipeline, batch, *around)
+    is_known = not any(op.is_enumerable for op in predictor.opaque)
+    if not (is_solved and is_known and radius and len(predictor.threat.movable)):
+        return predictor
+    batch = predictor.read(setting.table.take(setting.rows[:_N_CHECKED]))
+    around = predictor.around(batch, norm, np.full((len(batch.X), 1), radius))
+    found = FAMILIES[predictor.family].check(predictor, batch, *around)
     if isinstance(found, Opaque):
-        return Predictor.searched(pipeline.graph, setting, found)
-    return pipeline
+        return Predictor.searched(predictor.graph, setting, found)
+    return predictor
 
 
-def _check_settings(pipeline: Predictor, attack: Any, effort: int) -> None:
+def _check_settings(predictor: Predictor, attack: Any, effort: int) -> None:
     is_ours = is_search(attack) or is_default(attack)
-    if not (is_ours or FAMILIES[pipeline.family].has_gradients):
+    if not (is_ours or FAMILIES[predictor.family].has_gradients):
         raise UnsupportedModelError(
-            f"{pipeline.graph.last} has no gradients for that attack to follow. "
+            f"{predictor.graph.last} has no gradients for that attack to follow. "
             "Use attack='auto' or 'search'."
         )
     if effort:
-        pipeline.claim.require_proof()
-    if unshown := pipeline.preprocessing.unshown:
+        predictor.claim.require_proof()
+    if unshown := predictor.preprocessing.unshown:
         raise UnsupportedModelError(
             f"Neither the model nor X shows all the categories of columns {unshown[:5]}, "
             "so swaps would be missed. List them in Threat(transitions=...), or fit and "
@@ -153,18 +155,18 @@ def _check_settings(pipeline: Predictor, attack: Any, effort: int) -> None:
         )
 
 
-def _check_searchable(pipeline: Predictor, attack: Any) -> None:
+def _check_searchable(predictor: Predictor, attack: Any) -> None:
     """Refuse a search that has nothing to guide it, and too much room to cover."""
-    width, room = len(pipeline.threat.movable), None
-    is_sampled = is_search(attack) or pipeline.is_sampled
-    if is_sampled and width > FEW_COLUMNS and not pipeline.is_enumerable:
+    width, room = len(predictor.threat.movable), None
+    is_sampled = is_search(attack) or predictor.is_sampled
+    if is_sampled and width > FEW_COLUMNS and not predictor.is_enumerable:
         room = f"{width} moving columns", f"at most {FEW_COLUMNS} of them"
-    has_gradients = FAMILIES[pipeline.family].has_gradients
-    if pipeline.preprocessing.swaps.listed is None and not has_gradients:
+    has_gradients = FAMILIES[predictor.family].has_gradients
+    if predictor.preprocessing.swaps.listed is None and not has_gradients:
         room = f"over {MAX_LISTED} ways to swap", "fewer swaps"
-    if room and not pipeline.is_graded:
+    if room and not predictor.is_graded:
         raise UnsupportedModelError(
-            f"The answers of {pipeline.graph.last} take too few values to guide a search "
+            f"The answers of {predictor.graph.last} take too few values to guide a search "
             f"through {room[0]}, so the score would be far too high. Narrow the threat to "
             f"{room[1]}, or score a model with finer probabilities."
         )

@@ -49,7 +49,7 @@ FAMILIES = {
     "linear": Family(
         attack_linear,
         certify=certify_affine,
-        cannot_miss=lambda model, ball: model.bends.keeps_maximiser(ball),
+        cannot_miss=lambda model, ball: model.paths.keeps_maximiser(ball),
         n_values=2**18,
         n_rows=2**16,
         precisions=(1e-6, 1e-6),
@@ -68,7 +68,7 @@ FAMILIES = {
     "other": Family(attack_other),
     "opaque": Family(
         attack_blindly,
-        lambda pipeline, batch, model, ball: (model, ball),
+        lambda predictor, batch, model, ball: (model, ball),
         certify_by_enumeration,
         is_enumerable,
         has_gradients=False,

@@ -20,7 +20,7 @@ from ..threat._threat import Threat
 from ._guard_result import GuardResult
 from ._suspects import Checker
 
-_MAX_READINGS, _N_TRIED = 16, 32
+_MAX_CHECKERS, _N_TRIED = 16, 32
 
 
 def _estimator_has(name: str) -> Callable[[Any], bool]:
@@ -83,7 +83,7 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.threat = threat
 
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
-        """Fit the estimator, and read it.
+        """Fit the estimator, and convert it.
 
         Parameters
         ----------
@@ -161,9 +161,9 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                     )
                     break
             raise ValueError(message)
-        # A model computes otherwise on other dtypes, so each layout has its own reading.
+        # A model computes otherwise on other dtypes, so each layout has its own graph.
         if (checker := self._checkers.get(layout := table.layout)) is None:
-            # A row that the model refuses must not pass for a model that cannot be read.
+            # A row that the model refuses must not pass for an opaque model.
             table.take(np.arange(min(len(table), _N_TRIED))).given_to(self.predict)
             checker = Checker(self.estimator_, self.threat_, table, False)
             # These rows may be too few to show what those of `fit` did.
@@ -171,7 +171,7 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             if checker.reason and not self._obstacle:
                 _warn_of(checker.reason)
             else:
-                kept = list(self._checkers.items())[-_MAX_READINGS:]
+                kept = list(self._checkers.items())[-_MAX_CHECKERS:]
                 self._checkers = dict([*kept, (layout, checker)])
         return checker(table)
 
@@ -245,6 +245,6 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        # A reading holds a few training rows. The first check after loading reads anew.
+        # A checker holds a few training rows. The first check after loading converts anew.
         state = dict(super().__getstate__())
         return state | {"_checkers": {}} if "_checkers" in state else state

@@ -9,8 +9,8 @@ from ..attacks._registry import is_default, is_search
 from ..data._saving import saved_by_name
 from ..data._tensors import own_autograd_state
 from ..threat._threat import ORDERS, Threat, budgets, threat_of
-from ._breaks import Breaks
-from ._contest import Block
+from ._adversarials import Adversarials
+from ._blocks import Block
 from ._evaluation import Evaluation
 from ._scorer import RobustnessScorer
 
@@ -28,14 +28,14 @@ class RadiusResult:
     Attributes
     ----------
     radius : ndarray of shape (n_scored,)
-        The least `eps` found to break each row: the true one is at most this. It is
+        The least `eps` at which each row was fooled: the true one is at most this. It is
         0 for a row that is wrong as it stands or after a swap alone, and inf for one
         that withstood the threat's `eps` or whose class does not attack.
     certified_radius : ndarray of shape (n_scored,) or None
         With `certify`, the largest `eps` at which each row was proved, up to the
         threat's own; 0 where nothing was.
     X_adv : table of shape (n_scored, n_features)
-        Like `X`, with each broken row moved by its `radius`.
+        Like `X`, with each fooled row moved by its `radius`.
     rows : ndarray of int
         The positions in `X` of the scored rows: all, unless `max_samples` is set.
 
@@ -139,26 +139,26 @@ def robust_radius(
         )
     evaluation = Evaluation(scorer, threat_of(scorer), estimator, X, y)
     radius, certified = np.empty((2, len(evaluation.rows)))
-    breaks = evaluation.no_breaks(len(evaluation.rows))
+    adversarials = evaluation.no_adversarials(len(evaluation.rows))
     for block in evaluation.blocks():
         bisection = _Bisection(evaluation, block)
         bisection.attack()
         if certify:
             certified[block.span] = bisection.prove()
         radius[block.span] = bisection.radius
-        breaks.update(block.span, bisection.nearest)
-    X_adv = evaluation.adversarial_rows(breaks)
+        adversarials.update(block.span, bisection.nearest)
+    X_adv = evaluation.adversarial_rows(adversarials)
     return RadiusResult(radius, certified if certify else None, X_adv, evaluation.rows)
 
 
 class _Bisection:
-    """The nearest break of each row of a block, and the search for nearer ones."""
+    """The nearest adversarial example of each row of a block, and the search for it."""
 
     def __init__(self, evaluation: Evaluation, block: Block) -> None:
         self.evaluation, self.block = evaluation, block
         ((self.norm, self.eps),) = evaluation.budgets
         self.radius = np.where(block.correct, np.inf, 0)
-        self.nearest = evaluation.no_breaks(len(self.radius))
+        self.nearest = evaluation.no_adversarials(len(self.radius))
 
     def attack(self) -> None:
         """Try swaps alone, then the whole radius, then ever nearer."""
@@ -167,45 +167,49 @@ class _Bisection:
         for end in (0, self.eps):
             self._try(self.block.attacks & (self.radius > 0), withstood + end)
         for step in range(_MAX_STEPS):
-            is_open = _is_open(withstood, self.radius, precision, step)
-            if not (is_open := is_open & np.isfinite(self.radius)).any():
+            is_unsettled = _is_unsettled(withstood, self.radius, precision, step)
+            if not (is_unsettled := is_unsettled & np.isfinite(self.radius)).any():
                 break
-            trial = _between(withstood, np.where(is_open, self.radius, 0), step)
-            withstood = np.where(is_open & ~self._try(is_open, trial), trial, withstood)
+            trial = _between(withstood, np.where(is_unsettled, self.radius, 0), step)
+            withstood = np.where(
+                is_unsettled & ~self._try(is_unsettled, trial), trial, withstood
+            )
 
     def prove(self) -> np.ndarray:
         """Return the largest radius at which each row is proved."""
         precision = self.evaluation.family.precisions[1]
-        is_open = self.block.attacks & (self.radius > 0)
+        is_unsettled = self.block.attacks & (self.radius > 0)
         proved = np.where(self.block.correct & ~self.block.attacks, self.eps, 0.0)
         failed = np.minimum(self.radius, self.eps)
         # Proofs often reach as far as the attack allows, so try that first.
         trial = np.minimum(self.radius * (1 - precision / 2), self.eps)
         for step in range(_MAX_STEPS):
-            if not is_open.any():
+            if not is_unsettled.any():
                 break
-            found = self.evaluation.no_breaks(len(trial))
+            found = self.evaluation.no_adversarials(len(trial))
             holds = self.evaluation.prove(
-                self.block, is_open, [(self.norm, trial)], found
+                self.block, is_unsettled, [(self.norm, trial)], found
             )
             self._keep(found)
             proved = np.where(holds, trial, proved)
-            failed = np.minimum(np.where(is_open & ~holds, trial, failed), self.radius)
-            is_open &= _is_open(proved, failed, precision, step)
+            failed = np.minimum(
+                np.where(is_unsettled & ~holds, trial, failed), self.radius
+            )
+            is_unsettled &= _is_unsettled(proved, failed, precision, step)
             trial = _between(proved, failed, step)
         return proved
 
     def _try(self, targets: np.ndarray, radius: np.ndarray) -> np.ndarray:
         found = self.evaluation.attack(self.block, targets, [(self.norm, radius)])
         self._keep(found)
-        return found.broken
+        return found.is_fooled
 
-    def _keep(self, found: Breaks) -> None:
+    def _keep(self, found: Adversarials) -> None:
         moves = (found.values - self.block.batch.X) / self.block.batch.threat.scale
         # One more column, since there may be none.
         moves = np.c_[np.nan_to_num(moves), np.zeros(len(moves))]
         length = np.minimum(np.linalg.norm(moves, ORDERS[self.norm], axis=1), self.eps)
-        nearer = found.broken & (length < self.radius)
+        nearer = found.is_fooled & (length < self.radius)
         self.radius[nearer] = length[nearer]
         self.nearest.update(nearer, found, nearer)
 
@@ -215,5 +219,7 @@ def _between(low: np.ndarray, high: np.ndarray, step: int) -> np.ndarray:
     return np.where(low > 0, np.sqrt(low) * np.sqrt(high), high * 0.5 ** (2**step))
 
 
-def _is_open(low: np.ndarray, high: np.ndarray, precision: float, step: int) -> Any:
+def _is_unsettled(
+    low: np.ndarray, high: np.ndarray, precision: float, step: int
+) -> Any:
     return (low < high * (1 - precision)) & ((low > 0) | (step < _MAX_DESCENTS))

@@ -30,7 +30,7 @@ class RobustnessResult:
     robust : ndarray of bool
         Which of the scored rows the attack left correct.
     X_adv : table of shape (n_scored, n_features)
-        For a broken row, a point within the threat that the estimator
+        Where the attack succeeded, a point within the threat that the estimator
         misclassifies. Other rows are unchanged. With ``threat=`` it is the same kind
         of table as `X`, and otherwise an array.
     rows : ndarray of int

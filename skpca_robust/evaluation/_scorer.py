@@ -22,7 +22,7 @@ from ..threat._threat import (
     threat_of,
     without_old_default,
 )
-from ._breaks import Breaks
+from ._adversarials import Adversarials
 from ._evaluation import Evaluation
 from ._metrics import METRICS, Metric, check_weights, rows_by_label
 from ._result import RobustnessResult
@@ -63,7 +63,7 @@ class RobustnessScorer:
         "auto" is ``MarginAttack()``, or a solver for trees. "search" only calls
         `predict`. "foolbox" is the protocol of Al-Najjar and Megyeri:
         PGD with 100 steps of ``2.5 * eps / 100`` and 10 restarts. In L1
-        that greatly overstates robustness. A function
+        that greatly overestimates robustness. A function
         ``(module, X, y, *, norm, eps) -> X_adv`` runs in place of ours, on tensors of
         raw rows and class positions. It also gets `low`, `high` and `scale` if it
         takes them. A point outside the threat is an error.
@@ -240,19 +240,21 @@ class RobustnessScorer:
         metric, accuracy = self._metric(y, weights), Metric.of("accuracy", y, weights)
 
         correct, robust, counted = np.empty((3, len(rows)), dtype=bool)
-        breaks: Breaks | None = evaluation.no_breaks(len(rows)) if keeps_rows else None
+        adversarials: Adversarials | None = (
+            evaluation.no_adversarials(len(rows)) if keeps_rows else None
+        )
         for block in evaluation.blocks():
             found = evaluation.attack(block, block.attacks, limits)
-            passes = block.correct & ~found.broken
+            passes = block.correct & ~found.is_fooled
             if self.certify:
                 proved = evaluation.prove(block, passes & block.attacks, limits, found)
                 passes &= proved | ~block.attacks
             elif keeps_rows:
                 evaluation.check_exact(block, passes & block.attacks, limits)
             correct[block.span], counted[block.span] = block.correct, passes
-            robust[block.span] = block.correct & ~found.broken
-            if breaks is not None:
-                breaks.update(block.span, found)
+            robust[block.span] = block.correct & ~found.is_fooled
+            if adversarials is not None:
+                adversarials.update(block.span, found)
 
         by_label = rows_by_label(y, weights)
         return RobustnessResult(
@@ -260,7 +262,9 @@ class RobustnessScorer:
             robust_accuracy=accuracy(robust),
             interval=(metric.interval(counted)[0], metric.interval(robust)[1]),
             robust=robust,
-            X_adv=None if breaks is None else evaluation.adversarial_rows(breaks),
+            X_adv=None
+            if adversarials is None
+            else evaluation.adversarial_rows(adversarials),
             rows=rows,
             score=metric(counted),
             per_class={

@@ -20,8 +20,8 @@ from ..threat._backward import BackwardThreat
 from ..threat._region import Region
 from ..threat._threat import Threat, budgets
 from ..verify._certify import DEFAULT_EFFORT
-from ._breaks import Breaks
-from ._contest import Block, Contest
+from ._adversarials import Adversarials
+from ._blocks import Block, BlockEvaluator
 from ._families import FAMILIES
 from ._guard_result import GuardResult
 from ._variants import all_variants
@@ -30,7 +30,7 @@ _MAX_FAILURES = 100
 
 
 class Checker:
-    """A model, read for tables with the columns and dtypes of `table`.
+    """A model, converted for tables with the columns and dtypes of `table`.
 
     If those are the rows of `fit`, the threat is held to them. Calls share nothing that
     changes, so threads need no lock.
@@ -46,42 +46,50 @@ class Checker:
         rows, labels = np.arange(len(table) * is_fit), np.asarray(estimator.classes_)
         setting = Setting(forward, limits, table, rows, labels, torch.device("cpu"))
         self.threats = [BackwardThreat.reversing(forward, *limit) for limit in limits]
-        self.pipeline = pipeline = bind(convert(estimator, table), setting, True)
-        reading, row = pipeline.preprocessing, table.take(np.arange(1))
-        reading.refuse_gaps_in_bounds()
+        self.predictor = predictor = bind(convert(estimator, table), setting, True)
+        steps, row = predictor.preprocessing, table.take(np.arange(1))
+        steps.refuse_markers_in_bounds()
         forward.allows(row, row)
         # Each row, and each swap, still goes through the whole model's own predict.
-        pipeline.trusts_chain = True
+        predictor.trusts_chain = True
         self._classes = labels
         if forward.classes is not None:
-            self._check_labels(pipeline.rule.labels)
-            pipeline.goals = labels[forward.attacking(labels)]
+            self._check_labels(predictor.decision.labels)
+            predictor.goals = labels[forward.attacking(labels)]
         if is_fit:
             check_column_order(estimator, table)
-            reading.check_threat(table)
+            steps.check_threat(table)
             for backward in self.threats:
                 with suppress(ValueError):  # `check` warns of each such row.
-                    pipeline.prepare(backward, table, backward.radius)
-        others, opaque = unlisted_origins(pipeline, row)
-        reading.swaps = reading.swaps.reversed(others)
-        pipeline.opaque += opaque
+                    predictor.prepare(backward, table, backward.radius)
+        others, opaque = unlisted_origins(predictor, row)
+        steps.swaps = steps.swaps.reversed(others)
+        predictor.opaque += opaque
         # Why nothing can be proved, if so.
-        self.reason = pipeline.claim.reason
+        self.reason = predictor.claim.reason
 
     def __call__(self, table: Rows) -> GuardResult:
         """Check the rows in blocks, so that working memory stays flat."""
-        contests = [self._contest(threat) for threat in self.threats]
-        first, n_rows = contests[0], len(table)
-        proved, breaks, labels = np.zeros(n_rows, bool), first.no_breaks(n_rows), []
+        evaluators = [self._evaluator(threat) for threat in self.threats]
+        first, n_rows = evaluators[0], len(table)
+        proved, adversarials, labels = (
+            np.zeros(n_rows, bool),
+            first.no_adversarials(n_rows),
+            [],
+        )
         for span in gen_batches(n_rows, first.block_rows):
             part = table if span == slice(0, n_rows) else table.take(np.r_[span])
-            labels.append(self._check_block(contests, part, span, proved, breaks))
-        reading = first.pipeline.preprocessing
-        if breaks.broken.any():
-            originals = breaks.applied(table, np.arange(n_rows), reading, False)
+            labels.append(
+                self._check_block(evaluators, part, span, proved, adversarials)
+            )
+        steps = first.predictor.preprocessing
+        if adversarials.is_fooled.any():
+            originals = adversarials.applied(table, np.arange(n_rows), steps, False)
         else:
             originals = table.copy()
-        return GuardResult(np.concatenate(labels), proved, breaks.broken, originals)
+        return GuardResult(
+            np.concatenate(labels), proved, adversarials.is_fooled, originals
+        )
 
     def _check_labels(self, predicted: np.ndarray) -> None:
         """Refuse labels that `classes` cannot name: no class would seem to attack."""
@@ -92,58 +100,60 @@ class Checker:
                 "A skorch net predicts positions: leave out its classes."
             )
 
-    def _contest(self, threat: BackwardThreat) -> Contest:
-        pipeline = self.pipeline.under(threat)
+    def _evaluator(self, threat: BackwardThreat) -> BlockEvaluator:
+        predictor = self.predictor.under(threat)
         context = Context(
-            threat, 0, torch.nn.Identity, FAMILIES[pipeline.family].attack
+            threat, 0, torch.nn.Identity, FAMILIES[predictor.family].attack
         )
-        return Contest(pipeline, "auto", context, DEFAULT_EFFORT)
+        return BlockEvaluator(predictor, "auto", context, DEFAULT_EFFORT)
 
     def _check_block(
         self,
-        contests: Sequence[Contest],
+        evaluators: Sequence[BlockEvaluator],
         table: Rows,
         span: slice,
         proved: np.ndarray,
-        breaks: Breaks,
+        adversarials: Adversarials,
     ) -> np.ndarray:
-        holds, forward = np.ones(len(table), bool), self.pipeline.threat
+        holds, forward = np.ones(len(table), bool), self.predictor.threat
         forward.check_finite(forward.numbers(table), np.r_[span])
-        for contest in contests:
-            pipeline = contest.pipeline
-            stack = all_variants(pipeline, table)
+        for evaluator in evaluators:
+            predictor = evaluator.predictor
+            stack = all_variants(predictor, table)
             batch = (
-                stack[2].take(np.arange(len(table))) if stack else pipeline.read(table)
+                stack[2].take(np.arange(len(table))) if stack else predictor.read(table)
             )
-            labels, goals = pipeline.labels(batch), pipeline.goals
-            has_rival = np.full(len(table), True)
+            labels, goals = predictor.labels(batch), predictor.goals
+            has_other_class = np.full(len(table), True)
             if goals is not None:
                 self._check_labels(labels)
-                has_rival = (labels[:, None] != goals).any(axis=1)
-            targets = has_rival & ~breaks.broken[span]
+                has_other_class = (labels[:, None] != goals).any(axis=1)
+            targets = has_other_class & ~adversarials.is_fooled[span]
             block, found = (
                 Block(span, batch, targets, targets, stack),
-                contest.no_breaks(len(table)),
+                evaluator.no_adversarials(len(table)),
             )
-            holds &= ~has_rival | self._decide(contest, block, found)
-            breaks.update(
-                span.start + np.flatnonzero(found.broken), found, found.broken
+            holds &= ~has_other_class | self._decide(evaluator, block, found)
+            adversarials.update(
+                span.start + np.flatnonzero(found.is_fooled), found, found.is_fooled
             )
-        proved[span] = holds & ~breaks.broken[span]
+        proved[span] = holds & ~adversarials.is_fooled[span]
         return labels
 
-    def _decide(self, contest: Contest, block: Block, found: Breaks) -> np.ndarray:
+    def _decide(
+        self, evaluator: BlockEvaluator, block: Block, found: Adversarials
+    ) -> np.ndarray:
         """Return the proved rows. One on which the model fails is found, and left open."""
-        threat, X = contest.threat, block.batch.X
+        threat, X = evaluator.threat, block.batch.X
         # The threat says nothing of a row outside its bounds.
         is_inside = ~((threat.low > X) | (threat.high < X)).any(axis=1)
         proved = np.zeros(len(X), bool)
         errors: list[ValueError] = []
         waiting = [np.flatnonzero(block.attacks & is_inside)]
         while waiting and len(errors) < _MAX_FAILURES:
-            targets = np.isin(range(len(X)), rows := waiting.pop()) & ~found.broken
+            targets = np.isin(range(len(X)), rows := waiting.pop()) & ~found.is_fooled
             try:
-                proved |= self._contend(contest, block, targets, found)
+                proved |= self._prove_or_attack(evaluator, block, targets, found)
             except ValueError as error:
                 errors.append(error)
                 waiting += np.array_split(rows, 2) if len(rows) > 1 else []
@@ -153,20 +163,24 @@ class Checker:
             )
         return proved
 
-    def _contend(
-        self, contest: Contest, block: Block, targets: np.ndarray, found: Breaks
+    def _prove_or_attack(
+        self,
+        evaluator: BlockEvaluator,
+        block: Block,
+        targets: np.ndarray,
+        found: Adversarials,
     ) -> np.ndarray:
         """Try a quick proof, then the attack, and last the full proof."""
-        threat: Any = contest.threat
+        threat: Any = evaluator.threat
         limits, X = [(threat.norm, threat.radius)], block.batch.X
         provable, proved = targets & (self.reason is None), np.zeros_like(targets)
-        if not contest.family.has_gradients:
+        if not evaluator.family.has_gradients:
             # Whole steps from a fraction are rounded, so going back may miss the origin.
             provable &= ~(threat.is_integer & (X % 1 > 0)).any(axis=1)
-        for turn, effort in enumerate(contest.family.efforts):
-            contest.effort, wanted = effort, provable & ~proved & ~found.broken
-            proved |= contest.prove(block, wanted, limits, found)
-            if not turn and (is_open := targets & ~proved & ~found.broken).any():
-                more = contest.attack(block, is_open, limits)
-                found.update(more.broken, more, more.broken)
+        for turn, effort in enumerate(evaluator.family.efforts):
+            evaluator.effort, wanted = effort, provable & ~proved & ~found.is_fooled
+            proved |= evaluator.prove(block, wanted, limits, found)
+            if not turn and (is_unknown := targets & ~proved & ~found.is_fooled).any():
+                more = evaluator.attack(block, is_unknown, limits)
+                found.update(more.is_fooled, more, more.is_fooled)
         return proved

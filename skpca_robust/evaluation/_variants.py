@@ -20,41 +20,43 @@ Variants = tuple[np.ndarray, np.ndarray, Batch]
 
 
 def variants(
-    pipeline: Predictor, clean: Batch, wanted: np.ndarray, batch_size: int
+    predictor: Predictor, clean: Batch, wanted: np.ndarray, batch_size: int
 ) -> Iterator[Variants]:
     """Yield positions in `clean`, a swap for each, and those rows so swapped.
 
     The caller clears entries of the mask `wanted` as it goes. Rows may repeat.
     """
-    swaps, rows = pipeline.preprocessing.swaps, np.flatnonzero(wanted)
+    swaps, rows = predictor.preprocessing.swaps, np.flatnonzero(wanted)
     if not len(rows):
         return
     yield rows, np.full((len(rows), len(swaps.groups)), KEEP), clean.take(rows)
     if not sum(swaps.sizes):
         return
     codes = swaps.codes(clean.table)
-    options, old = _options(pipeline, clean, codes), codes[:, None]
+    options, old = _options(predictor, clean, codes), codes[:, None]
     step = max(1, batch_size // len(rows))
     for start in range(0, options.shape[1], step):
         new = options[:, start : start + step]
-        is_open = wanted[:, None] & (new != KEEP).any(axis=2) & swaps.allows(old, new)
-        slots, rows = np.nonzero(is_open.T)
+        is_allowed = (
+            wanted[:, None] & (new != KEEP).any(axis=2) & swaps.allows(old, new)
+        )
+        slots, rows = np.nonzero(is_allowed.T)
         if not len(rows):
             continue
         table = swaps.apply(clean.table.take(rows), new[rows, slots])
         if table.layout == clean.table.layout:
-            yield rows, new[rows, slots], pipeline.read(table)
+            yield rows, new[rows, slots], predictor.read(table)
             continue
         # A category that a column's dtype cannot hold must not widen it for the others.
         for slot in np.unique(slots):
             own = rows[slots == slot]
             table = swaps.apply(clean.table.take(own), new[own, slot])
-            yield own, new[own, slot], pipeline.read(table)
+            yield own, new[own, slot], predictor.read(table)
 
 
-def all_variants(pipeline: Predictor, table: Rows) -> Variants | None:
+def all_variants(predictor: Predictor, table: Rows) -> Variants | None:
     """Read a few rows and all their swaps in one call, the rows themselves first."""
-    swaps = pipeline.preprocessing.swaps
+    swaps = predictor.preprocessing.swaps
     if swaps.listed is None or len(table) * (len(swaps.listed) + 1) > _FEW_ROWS:
         return None
     options = np.vstack([np.full(len(swaps.groups), KEEP), swaps.listed])
@@ -62,22 +64,22 @@ def all_variants(pipeline: Predictor, table: Rows) -> Variants | None:
     stack = swaps.apply(table.take(rows), options[slots]) if slots.any() else table
     if stack.layout != table.layout:
         return None
-    return rows, options[slots], pipeline.read(stack)
+    return rows, options[slots], predictor.read(stack)
 
 
-def _options(pipeline: Predictor, batch: Batch, codes: np.ndarray) -> np.ndarray:
-    swaps = pipeline.preprocessing.swaps
+def _options(predictor: Predictor, batch: Batch, codes: np.ndarray) -> np.ndarray:
+    swaps = predictor.preprocessing.swaps
     if swaps.listed is not None:
         return np.broadcast_to(swaps.listed, (len(codes), *swaps.listed.shape))
-    if isinstance(pipeline, NetworkModel):
-        return _ranked(pipeline, batch, codes)
+    if isinstance(predictor, NetworkModel):
+        return _ranked(predictor, batch, codes)
     rows = np.arange(len(codes))[:, None]
-    return np.array([_searched(pipeline, batch.take(i), codes[i]) for i in rows])
+    return np.array([_searched(predictor, batch.take(i), codes[i]) for i in rows])
 
 
-def _searched(pipeline: Predictor, row: Batch, codes: np.ndarray) -> np.ndarray:
+def _searched(predictor: Predictor, row: Batch, codes: np.ndarray) -> np.ndarray:
     """Return the swaps that do one row's scores most harm, adding a column at a time."""
-    swaps, margins = pipeline.preprocessing.swaps, pipeline.margins(row)
+    swaps, margins = predictor.preprocessing.swaps, predictor.margins(row)
     owners = np.repeat(range(len(swaps.sizes)), swaps.sizes)
     ends = np.concatenate([np.arange(size) for size in swaps.sizes])
     beam = none = np.full((1, len(swaps.sizes)), KEEP)
@@ -92,10 +94,10 @@ def _searched(pipeline: Predictor, row: Batch, codes: np.ndarray) -> np.ndarray:
         if not len(tries := np.unique(tries[swaps.allows(codes, tries)], axis=0)):
             break
         harm = np.empty(len(tries))
-        for span in gen_batches(len(tries), max(1, BLOCK_SIZE // pipeline.width)):
+        for span in gen_batches(len(tries), max(1, BLOCK_SIZE // predictor.width)):
             copies = np.zeros(len(tries[span]), int)
             table = swaps.apply(row.table.take(copies), tries[span])
-            scores = pipeline.tensor(pipeline.scores(table))
+            scores = predictor.tensor(predictor.scores(table))
             own = margins[torch.from_numpy(copies).to(scores.device)]
             harm[span] = own(scores).numpy(force=True)
         beam = tries[np.argsort(-harm, kind="stable")[:_BEAM]]
@@ -105,11 +107,11 @@ def _searched(pipeline: Predictor, row: Batch, codes: np.ndarray) -> np.ndarray:
     return np.concatenate(met)[order[:_N_PROPOSED_SWAPS]]
 
 
-def _ranked(pipeline: NetworkModel, batch: Batch, codes: np.ndarray) -> np.ndarray:
-    ranking, proposed = pipeline.ranking, []
+def _ranked(predictor: NetworkModel, batch: Batch, codes: np.ndarray) -> np.ndarray:
+    ranking, proposed = predictor.ranking, []
     size = max(1, BLOCK_SIZE // max(ranking.effects.shape))
-    model = LocalModel(batch.origin, pipeline.stem, pipeline.model.head)
-    for rows in torch.arange(len(codes), device=pipeline.device).split(size):
+    model = LocalModel(batch.origin, predictor.stem, predictor.model.head)
+    for rows in torch.arange(len(codes), device=predictor.device).split(size):
         part = model[rows]
         gradient = loss_gradient(
             part, part.origin, cross_entropy(part, batch.predicted[rows])

@@ -1,4 +1,4 @@
-"""A stock torch layer that treats gaps as a pipeline's imputers do."""
+"""A stock torch layer that treats missing values as a pipeline's imputers do."""
 
 from typing import NamedTuple, Self
 
@@ -12,11 +12,11 @@ from ..graph._ops import Linear, Op, run
 from ..graph._trace import Trace
 
 
-class Gaps(NamedTuple):
-    """The columns in which the steps take a gap, and those where it has an effect.
+class MissingValues(NamedTuple):
+    """The columns in which the steps take a missing value, and where it has an effect.
 
-    Known steps fill a gap before they mix columns. So the `effects` on the features add
-    up, each measured from one row.
+    Listed steps fill a missing value before they mix columns. So the `effects` on the
+    features add up, each measured from one row.
     """
 
     taken: np.ndarray
@@ -27,7 +27,7 @@ class Gaps(NamedTuple):
     def of(
         cls, steps: list[Op], traced: Trace, row: Rows, numeric: np.ndarray
     ) -> Self | None:
-        """Measure them from `row`; None if a gap is refused wherever it is."""
+        """Measure them from `row`; None if a missing value is refused wherever it is."""
         if all(isinstance(op, Linear) for op in steps):
             return None
         base, effects = run(steps, row).numbers()[0], {}
@@ -40,11 +40,12 @@ class Gaps(NamedTuple):
                 continue
             if np.isfinite(features).all():
                 effects[j] = features - base
-        probed = [op.source for op in traced.opaque if op.is_unlisted]
-        if probed and not traced.read.isdisjoint(effects):
+        unlisted = [op.source for op in traced.opaque if op.is_unlisted]
+        if unlisted and not traced.read.isdisjoint(effects):
             raise ValueError(
-                f"{probed[0]} may fill gaps in a way that no stock torch layer can. "
-                "Apply the steps up to it beforehand, and export the rest, as in pipe[1:]."
+                f"{unlisted[0]} may fill missing values in a way that no stock torch layer "
+                "can. Apply the steps up to it beforehand, and export the rest, as in "
+                "pipe[1:]."
             )
         marked = [j for j, effect in effects.items() if effect.any()]
         lines = np.array([effects[j] for j in marked]).reshape(len(marked), len(base))
@@ -53,15 +54,15 @@ class Gaps(NamedTuple):
         )
 
     def layer(self, row: np.ndarray) -> nn.Module:
-        """Return one that fills gaps from `row`, and adds a column for each marked one."""
+        """Return one that imputes from `row`, and adds a column for each marked one."""
         buffers, graph = nn.Module(), fx.Graph()
         fill = np.where(np.isin(range(len(row)), self.taken), row, np.nan)
         buffers.register_buffer("fill", torch.tensor(fill, dtype=torch.float32))
         buffers.register_buffer("marked", torch.tensor(self.marked, dtype=torch.long))
         call, rows = graph.call_function, graph.placeholder("rows")
-        is_gap = call(torch.isnan, (rows,))
-        filled = call(torch.where, (is_gap, graph.get_attr("fill"), rows))
-        marks = call(torch.index_select, (is_gap, 1, graph.get_attr("marked")))
+        is_missing = call(torch.isnan, (rows,))
+        filled = call(torch.where, (is_missing, graph.get_attr("fill"), rows))
+        marks = call(torch.index_select, (is_missing, 1, graph.get_attr("marked")))
         marks = graph.call_method("type_as", (marks, rows))
         graph.output(call(torch.cat, ([filled, marks], 1)))
         return fx.GraphModule(buffers, graph, "FillGaps")

@@ -25,14 +25,14 @@ from ..graph._probing import with_gradient
 from ..graph._tracing import trace
 from ..graph._trees import Trees
 from ..mechanisms._step import PrivateStep
-from ._fill_layer import Gaps
+from ._fill_layer import MissingValues
 
 _MADE_UP = 2.0**-20
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "logistic": nn.Sigmoid}
 
 
 def export(
-    parts: Parts, table: Rows | None, fills_gaps: bool = False
+    parts: Parts, table: Rows | None, fills_missing: bool = False
 ) -> tuple[nn.Sequential, Graph, np.ndarray]:
     """Return float32 layers from raw rows to scores, their graph, and a central row.
 
@@ -53,7 +53,7 @@ def export(
     traced = trace(ops, rows, np.arange(rows.width))
     for op in (op for op in traced.opaque if not op.has_gradient):
         raise UnsupportedModelError(op.reason)
-    monotone = [stage.step for stage in traced.bends.stages] if traced.bends else []
+    monotone = [stage.step for stage in traced.paths.stages] if traced.paths else []
     for step in [*monotone[-1:], *(imputer for _, imputer in traced.markers.values())]:
         raise _not_affine(step)
 
@@ -83,10 +83,14 @@ def export(
     layers: list[nn.Module] = []
     if steps or stem.factors:
         factors, origin = traced.factors, centre
-        if fills_gaps and steps and (gaps := Gaps.of(ops, traced, row, numeric)):
-            layers.append(gaps.layer(centre))
-            factors = (np.vstack([dense(reduce(matmul, factors)), gaps.effects]),)
-            origin = np.r_[centre, np.zeros(len(gaps.marked))]
+        if (
+            fills_missing
+            and steps
+            and (missing := MissingValues.of(ops, traced, row, numeric))
+        ):
+            layers.append(missing.layer(centre))
+            factors = (np.vstack([dense(reduce(matmul, factors)), missing.effects]),)
+            origin = np.r_[centre, np.zeros(len(missing.marked))]
         affine = Affine(compose(factors, stem.factors), stem(features.numbers())[0])
         layers += _affine_layers(affine, origin)
     if not is_plain:

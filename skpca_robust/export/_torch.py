@@ -26,8 +26,8 @@ def to_torch(estimator: Any, X: Any = None) -> nn.Module:
 
     It is made of stock torch layers, and of the user's own module if the classifier
     has one, so it loads without this package and exports to ONNX. The steps must be
-    affine. It fills gaps as the pipeline does; a gap that the pipeline refuses gives NaN
-    logits.
+    affine. It fills missing values as the pipeline does; a missing value that the pipeline
+    refuses gives NaN logits.
 
     Parameters
     ----------
@@ -63,7 +63,7 @@ def to_torch(estimator: Any, X: Any = None) -> nn.Module:
     tensor([0, 1])
     """
     parts, table = Parts.of(estimator), None if X is None else Rows.of(X)
-    layers, graph, centre = export(parts, table, fills_gaps=True)
+    layers, graph, centre = export(parts, table, fills_missing=True)
     if isinstance(layers[-1], Logits):
         _unwrap(layers, layers[-1], centre)
     for _, block in (
@@ -90,25 +90,24 @@ def _check_against_predict(graph: Graph, layers: nn.Module, table: Rows) -> None
     # The module takes floats, on which a step may work in place where integers are copied.
     pairs = pairs.with_numbers(movable, pairs.floats[:, movable])
     mismatched = trace(graph.steps, pairs, movable, n_copies=2).mismatched
-    rule, predicted = graph.decision, graph.original.predict(table)
-    positions = rule.positions(predicted, scores, torch.inf)
+    decision, predicted = graph.decision, graph.original.predict(table)
+    positions = decision.positions(predicted, scores, torch.inf)
     if (
         mismatched
         or positions is None
-        or not _differ_only_at_ties(scores, positions, rule.doubt)
+        or not _differ_only_at_ties(scores, positions, decision.tolerance)
         or _is_noise(layers, inputs, scores, positions)
     ):
         culprit = [*mismatched, graph.last][0]
         raise ValueError(
             f"On the rows of X, float32 layers do not give what {culprit} "
             "gives. Look for a step that works in place, a whitened component with no "
-            "variance, a threshold within rounding of 0 or 1, or a column that float32 "
-            "cannot hold, such as a timestamp: subtract its mean beforehand."
+            "variance, a threshold near 0 or 1, or a column to centre, such as a timestamp."
         )
 
 
 def _differ_only_at_ties(
-    scores: torch.Tensor, positions: torch.Tensor, doubt: float
+    scores: torch.Tensor, positions: torch.Tensor, tolerance: float
 ) -> bool:
     """Judge each pair of classes by its own rows: a far class would excuse anything."""
     ours = scores.argmax(dim=1)
@@ -117,7 +116,7 @@ def _differ_only_at_ties(
         leads = (scores[:, first] - scores[:, second]).abs()
         usual = leads[(positions == first) | (positions == second)].quantile(0.5)
         worst = leads[(ours == first) & (positions == second)].max()
-        if worst > _TIE * usual + min(doubt, _TIE):
+        if worst > _TIE * usual + min(tolerance, _TIE):
             return False
     return True
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..data._frames import first_gaps
+from ..data._frames import first_missing
 from ..data._rows import Rows
 from ._ops import Op, Opaque, run, walk
 from ._source import Source
@@ -18,8 +18,10 @@ def mixes_rows(steps: Sequence[Op], table: Rows) -> list[Opaque]:
     unlisted = [op for op in walk(steps) if isinstance(op, Opaque) and op.is_unlisted]
     if not unlisted:
         return []
-    # Filling from the batch shows only in rows with gaps.
-    alone = list(dict.fromkeys([*first_gaps(table.data), 0, len(table) - 1]))[:_N_ALONE]
+    # Filling from the batch shows only in rows with missing values.
+    alone = list(dict.fromkeys([*first_missing(table.data), 0, len(table) - 1]))[
+        :_N_ALONE
+    ]
     sample = table.take(np.r_[alone, : min(len(table), _N_ROWS)])
     together = run(steps, sample)
     for i in range(len(alone)):

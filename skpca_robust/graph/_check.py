@@ -44,12 +44,12 @@ class _Corners(NamedTuple):
 
 
 def check_layers(
-    pipeline: NetworkModel, batch: Batch, model: LocalModel, ball: Ball
+    predictor: NetworkModel, batch: Batch, model: LocalModel, ball: Ball
 ) -> tuple[ReluModel, Ball] | Opaque:
     """Return a model and a ball for a proof, with the real model's rounding in them."""
-    (stem, *_, slack), model = pipeline.layers, pipeline.in_layers(model)
+    (stem, *_, slack), model = predictor.layers, predictor.in_layers(model)
     errors = []
-    for corners in _corners(pipeline, batch, ball, len(stem.offset)):
+    for corners in _corners(predictor, batch, ball, len(stem.offset)):
         if fault := _fault_in_steps(traced := corners.traced):
             return fault
         real = stem(traced.features.floats).reshape(_N_CORNERS, len(corners.X), -1)
@@ -58,57 +58,57 @@ def check_layers(
             traced.size,
             traced.error,
             abs(real).max(0),
-            pipeline.rule.dtype,
+            predictor.decision.dtype,
         )
         for terms, constant in filter(None, slack[:1]):
             error += traced.size @ terms + constant
         # Once more for the row itself, whose origin the real steps gave.
-        errors.append(bound := pipeline.tensor(2 * error))
-        first = pipeline.tensor(real)
-        if not _stem_agrees(pipeline, corners, model[corners.rows], first, bound):
-            return _mismatch(*_sources(pipeline), pipeline.graph.last)
-        if not _head_agrees(pipeline, corners, model.head, first.flatten(0, 1), bound):
-            return _mismatch(pipeline.graph.last)
+        errors.append(bound := predictor.tensor(2 * error))
+        first = predictor.tensor(real)
+        if not _stem_agrees(predictor, corners, model[corners.rows], first, bound):
+            return _mismatch(*_sources(predictor), predictor.graph.last)
+        if not _head_agrees(predictor, corners, model.head, first.flatten(0, 1), bound):
+            return _mismatch(predictor.graph.last)
     relaxed, ball = model.relaxed(ball)
     total = relaxed.error + torch.cat(errors).cpu()
-    later = [(terms.to("cpu"), constant.cpu()) for terms, constant in pipeline.slack]
+    later = [(terms.to("cpu"), constant.cpu()) for terms, constant in predictor.slack]
     return replace(relaxed, error=total, slack=later), ball
 
 
 def check_trees(
-    pipeline: TreeModel, batch: Batch, model: Any, ball: Ball
+    predictor: TreeModel, batch: Batch, model: Any, ball: Ball
 ) -> tuple[Cells, Ball] | Opaque:
     """Return the trees for a proof, with a range for each feature that mixes columns."""
     # First, since it names a column that can leave a step's domain, and the corners do not.
-    loose = _relax_loose(pipeline, batch, ball)
-    found = list(_corners(pipeline, batch, ball, pipeline.width))
+    loose = _relax_loose(predictor, batch, ball)
+    found = list(_corners(predictor, batch, ball, predictor.width))
     for corners in found:
         if fault := _fault_in_steps(corners.traced):
             return fault
-    cells = pipeline.cells(batch, ball, _loose_ends(pipeline, loose, found))
+    cells = predictor.cells(batch, ball, _loose_ends(predictor, loose, found))
     around = cells
-    if len(pipeline.loose) and ball.order != torch.inf:
+    if len(predictor.loose) and ball.order != torch.inf:
         # The corners lie outside such a ball, and so may their features.
-        box = pipeline.box(batch).ball(pipeline.tensor(batch.X), "linf", ball.radius)
-        loose = _relax_loose(pipeline, batch, box)
-        around = pipeline.cells(batch, box, _loose_ends(pipeline, loose, found))
+        box = predictor.box(batch).ball(predictor.tensor(batch.X), "linf", ball.radius)
+        loose = _relax_loose(predictor, batch, box)
+        around = predictor.cells(batch, box, _loose_ends(predictor, loose, found))
     for corners in found:
         features = corners.traced.features
         copies = corners.rows.cpu().repeat(_N_CORNERS)
         at = around[copies]
-        values = _as_variables(pipeline, corners, at)
-        point = np.c_[values, features.floats[:, pipeline.loose]]
+        values = _as_variables(predictor, corners, at)
+        point = np.c_[values, features.floats[:, predictor.loose]]
         if ((point < at.low) | (point > at.high)).any():
-            return _mismatch(*_sources(pipeline) or [pipeline.graph.last])
+            return _mismatch(*_sources(predictor) or [predictor.graph.last])
         at = replace(at, low=point, high=point)
-        if not _totals_agree(pipeline, at, features, corners.table):
-            return _mismatch(pipeline.graph.last)
+        if not _totals_agree(predictor, at, features, corners.table):
+            return _mismatch(predictor.graph.last)
     return cells, ball
 
 
-def _as_variables(pipeline: TreeModel, corners: _Corners, at: Cells) -> np.ndarray:
+def _as_variables(predictor: TreeModel, corners: _Corners, at: Cells) -> np.ndarray:
     """Return the corners' values, and in whole columns their steps."""
-    threat, values = pipeline.threat, np.concatenate(corners.values)
+    threat, values = predictor.threat, np.concatenate(corners.values)
     X = np.tile(corners.X, (_N_CORNERS, 1))
     steps = np.rint(values - X)
     # In float32, the last step may be stored as a value beyond it.
@@ -117,37 +117,39 @@ def _as_variables(pipeline: TreeModel, corners: _Corners, at: Cells) -> np.ndarr
     return np.where(threat.is_integer, np.where(is_last, last, steps), values)
 
 
-def _totals_agree(pipeline: TreeModel, at: Cells, features: Rows, table: Rows) -> bool:
+def _totals_agree(predictor: TreeModel, at: Cells, features: Rows, table: Rows) -> bool:
     totals = at.totals()
-    real = pipeline.forest.own_totals(features) - pipeline.shift
-    labels = pipeline.rule.positions(
-        pipeline.predict_traced(table, features), torch.tensor(totals), pipeline.error
+    real = predictor.forest.own_totals(features) - predictor.shift
+    labels = predictor.decision.positions(
+        predictor.predict_traced(table, features), torch.tensor(totals), predictor.error
     )
-    return labels is not None and bool((abs(real - totals) <= pipeline.error / 2).all())
+    return labels is not None and bool(
+        (abs(real - totals) <= predictor.error / 2).all()
+    )
 
 
 def _relax_loose(
-    pipeline: TreeModel, batch: Batch, ball: Ball
+    predictor: TreeModel, batch: Batch, ball: Ball
 ) -> tuple[ReluModel, Ball] | None:
     """Return the features that mix columns as an affine model, if there are any."""
-    if not len(loose := pipeline.loose):
+    if not len(loose := predictor.loose):
         return None
-    reading, origin = pipeline.preprocessing, batch.origin[:, loose]
-    factors = [pipeline.tensor(f).to_dense() for f in reading.factors]
+    steps, origin = predictor.preprocessing, batch.origin[:, loose]
+    factors = [predictor.tensor(f).to_dense() for f in steps.factors]
     *first, final = factors or [torch.eye(ball.low.shape[1]).to(origin)]
-    bends = reading.bends(batch.threat, pipeline.tensor(batch.X), ball)
-    model = LocalModel(origin, [*first, final[:, loose]], DenseHead([]), bends)
+    paths = steps.paths(batch.threat, predictor.tensor(batch.X), ball)
+    model = LocalModel(origin, [*first, final[:, loose]], DenseHead([]), paths)
     return model.relaxed(ball)
 
 
 def _loose_ends(
-    pipeline: TreeModel, loose: tuple[ReluModel, Ball] | None, found: list[_Corners]
+    predictor: TreeModel, loose: tuple[ReluModel, Ball] | None, found: list[_Corners]
 ) -> np.ndarray | None:
     if loose is None:
         return None
     relaxed, ball = loose
     error = relaxed.error + 2 * torch.tensor(
-        np.vstack([c.traced.error[:, pipeline.loose] for c in found])
+        np.vstack([c.traced.error[:, predictor.loose] for c in found])
     )
     weights, ends = chain(relaxed.factors[0], relaxed.factors[1:]).T, []
     size = max(1, BLOCK_SIZE // weights.numel())
@@ -162,17 +164,17 @@ def _loose_ends(
 
 
 def _corners(
-    pipeline: Predictor, batch: Batch, ball: Ball, width: int
+    predictor: Predictor, batch: Batch, ball: Ball, width: int
 ) -> Iterator[_Corners]:
     """Run the steps at the corners, and hold each to its op."""
-    threat, reading = pipeline.threat, pipeline.preprocessing
-    size = max(1, BLOCK_SIZE // 8 // max(reading.traced.widest, pipeline.width, width))
+    threat, steps = predictor.threat, predictor.preprocessing
+    size = max(1, BLOCK_SIZE // 8 // max(steps.traced.widest, predictor.width, width))
     pattern = np.random.default_rng(0).permutation(batch.X.shape[1])
     for span in gen_batches(len(batch.X), size):
         rows = np.arange(span.start, span.stop)
-        part, chosen = batch.take(rows), torch.from_numpy(rows).to(pipeline.device)
+        part, chosen = batch.take(rows), torch.from_numpy(rows).to(predictor.device)
         low, high = (
-            pipeline.stored(part, side[chosen]) for side in (ball.low, ball.high)
+            predictor.stored(part, side[chosen]) for side in (ball.low, ball.high)
         )
         values = np.array(
             [low, high, np.where(np.add.outer(rows, pattern) % 2, high, low)]
@@ -182,7 +184,7 @@ def _corners(
             threat.movable, np.concatenate(values), threat.is_integer
         )
         columns = threat.movable, threat.groups
-        traced = trace(reading.steps, table, *columns, reading.traced, _N_CORNERS)
+        traced = trace(steps.steps, table, *columns, steps.traced, _N_CORNERS)
         yield _Corners(chosen, part.X, part.threat.scale, values, table, traced)
 
 
@@ -193,7 +195,7 @@ def _fault_in_steps(traced: Trace) -> Opaque | None:
 
 
 def _stem_agrees(
-    pipeline: NetworkModel,
+    predictor: NetworkModel,
     corners: _Corners,
     model: LocalModel,
     real: Tensor,
@@ -201,8 +203,8 @@ def _stem_agrees(
 ) -> bool:
     """Compare the head's real input at each corner with where our factors take the row."""
     for values, given in zip(corners.values, real, strict=True):
-        u = pipeline.tensor(np.nan_to_num((values - corners.X) / corners.scale))
-        changes = model.bends.span(u, values)
+        u = predictor.tensor(np.nan_to_num((values - corners.X) / corners.scale))
+        changes = model.paths.span(u, values)
         distance = (model.origin + chain(changes[0], model.factors) - given).abs()
         if len(changes) > 1:
             sizes = [factor.abs() for factor in model.factors]
@@ -213,36 +215,38 @@ def _stem_agrees(
 
 
 def _head_agrees(
-    pipeline: NetworkModel, corners: _Corners, head: Any, first: Tensor, bound: Tensor
+    predictor: NetworkModel, corners: _Corners, head: Any, first: Tensor, bound: Tensor
 ) -> bool:
     """Compare the classifier's own scores with ours, and then the whole model's classes."""
-    rule, (*inputs, scores) = pipeline.rule, head.forward(first)
+    decision, (*inputs, scores) = predictor.decision, head.forward(first)
     error = bound.repeat(_N_CORNERS, 1)
     for depth, (weight, bias) in enumerate(head.layers):
         passes, values = head.passes[depth], inputs[depth]
         size = error + (values.relu() if passes is None else values.abs())
-        share = rounding_factor(n_terms(pipeline.layers.later[depth][0]) + 1)
+        share = rounding_factor(n_terms(predictor.layers.later[depth][0]) + 1)
         error = (error + share * size) @ weight.abs() + share * bias.abs()
-        for terms, constant in pipeline.slack[depth : depth + 1]:
+        for terms, constant in predictor.slack[depth : depth + 1]:
             error += size @ terms + constant
     slack = 2 * error.amax(dim=1)
-    real = pipeline.tensor(rule.own_scores(corners.traced.features))
+    real = predictor.tensor(decision.own_scores(corners.traced.features))
     real = real.reshape(len(scores), -1)
-    plain = scores + scores.new_tensor([0, rule.shift]) if rule.shift else scores
-    if rule.are_probabilities:
-        expected, spacing = plain.softmax(dim=1), 8 * rounding_factor(0, rule.dtype)
+    plain = (
+        scores + scores.new_tensor([0, decision.shift]) if decision.shift else scores
+    )
+    if decision.are_probabilities:
+        expected, spacing = plain.softmax(dim=1), 8 * rounding_factor(0, decision.dtype)
         tolerance = (expected + real) * slack[:, None].expm1().clamp_max(1) + spacing
     else:
         real = real - real[:, :1] if real.shape[1] > 1 else real
         expected = (plain - plain[:, :1])[:, -real.shape[1] :]
-        tolerance = (error + error[:, :1])[:, -real.shape[1] :] + rule.doubt
+        tolerance = (error + error[:, :1])[:, -real.shape[1] :] + decision.tolerance
     is_near = bool(((real - expected).abs() <= tolerance).all())
-    labels = pipeline.predict_traced(corners.table, corners.traced.features)
-    return is_near and rule.positions(labels, scores, slack) is not None
+    labels = predictor.predict_traced(corners.table, corners.traced.features)
+    return is_near and decision.positions(labels, scores, slack) is not None
 
 
-def _sources(pipeline: Predictor) -> list[Any]:
-    return [op.source for op in pipeline.graph.steps if op.source]
+def _sources(predictor: Predictor) -> list[Any]:
+    return [op.source for op in predictor.graph.steps if op.source]
 
 
 def _mismatch(*steps: Any) -> Opaque:

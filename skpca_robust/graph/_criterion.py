@@ -13,11 +13,11 @@ _BLOCK_VALUES = 2**21
 class Criterion(ABC):
     """For each row, some linear functions of the outputs, whose values are *margins*.
 
-    An attack wins once a margin reaches 0, and a proof keeps them all under ``-doubt``.
+    An attack wins once a margin reaches 0, and a proof keeps them all under ``-tolerance``.
     A *target* is the position of one function. Outputs have shape (n_rows, n_outputs).
     """
 
-    doubt: float
+    tolerance: float
 
     def __call__(self, outputs: Tensor) -> Tensor:
         """Return each row's largest margin."""
@@ -85,7 +85,7 @@ class LinearCriterion(Criterion):
 
     weights: Tensor
     offsets: Tensor
-    doubt: float = 0.0
+    tolerance: float = 0.0
 
     def __getitem__(self, rows: Tensor) -> Self:
         return replace(self, weights=self.weights[rows], offsets=self.offsets[rows])
@@ -133,7 +133,7 @@ class OtherClass(Criterion):
     """
 
     labels: Tensor
-    doubt: float = 0.0
+    tolerance: float = 0.0
     is_idle: Tensor | None = None
 
     def __getitem__(self, rows: Tensor) -> Self:

@@ -22,7 +22,7 @@ class Decision:
         None if the model does not list them.
     shift
         What a threshold or a calibration amounts to; None if there is neither.
-    doubt
+    tolerance
         A model that compares probabilities cannot tell apart scores within this.
     dtype
         What the classifier's first layer rounds to.
@@ -33,7 +33,7 @@ class Decision:
 
     labels: Any
     shift: float | None = None
-    doubt: float = 0.0
+    tolerance: float = 0.0
     dtype: np.dtype = np.dtype("f")
     own_scores: Callable[[Rows], np.ndarray] = Rows.numbers
     are_probabilities: bool = False
@@ -42,7 +42,7 @@ class Decision:
         """Return where each predicted label stands, or None if the scores deny it."""
         matches = torch.from_numpy(np.asarray(predicted).reshape(-1, 1) == self.labels)
         positions = matches.byte().argmax(dim=1).to(scores.device)
-        is_kept = OtherClass(positions)(scores) <= slack + self.doubt
+        is_kept = OtherClass(positions)(scores) <= slack + self.tolerance
         return positions if matches.any(dim=1).all() and is_kept.all() else None
 
 

@@ -18,7 +18,7 @@ from ._sparse import affine, for_search, in_float64
 
 @dataclass(frozen=True)
 class LocalModel:
-    """``head(origin + bends.change(u) @ factors...)``, for a batch of rows.
+    """``head(origin + paths.change(u) @ factors...)``, for a batch of rows.
 
     A factor is a tensor, dense or sparse, or a `SparseMatrix`.
     `table` holds the raw rows, for attacks that need them; a slice goes without.
@@ -27,12 +27,12 @@ class LocalModel:
     origin: Tensor
     factors: Sequence[Any]
     head: Head
-    bends: Straight = STRAIGHT
+    paths: Straight = STRAIGHT
     table: Rows | None = None
 
     def __getitem__(self, rows: Tensor) -> "LocalModel":
         origin = self.origin.index_select(0, rows)
-        return LocalModel(origin, self.factors, self.head, self.bends[rows])
+        return LocalModel(origin, self.factors, self.head, self.paths[rows])
 
     def to(self, dtype: torch.dtype) -> Self:
         """Return the model in another precision."""
@@ -42,7 +42,7 @@ class LocalModel:
 
     def features(self, u: Tensor) -> Tensor:
         """Return what the head sees once the rows have moved by `u`."""
-        u = self.bends.change(u)
+        u = self.paths.change(u)
         if not self.factors:
             return self.origin + u
         return affine(chain(u, self.factors[:-1]), self.factors[-1], self.origin)
@@ -54,7 +54,7 @@ class LocalModel:
     def to_input(self, gradient: Tensor, u: Tensor | None = None) -> Tensor:
         """Turn a gradient on the features into one on `u`, at `u` if the slope varies."""
         gradient = chain(gradient, [factor.T for factor in reversed(self.factors)])
-        return self.bends.to_input(gradient, u)
+        return self.paths.to_input(gradient, u)
 
     def relaxed(self, ball: Ball) -> tuple[ReluModel, Ball]:
         """Return a model and a ball, on the CPU, that reach all that these do."""
@@ -68,7 +68,7 @@ class LocalModel:
             (in_float64(weight), exact(bias)) for weight, bias in self.head.layers
         ]
         passes = [None if mask is None else mask.cpu() for mask in self.head.passes]
-        ball, *parts = self.bends.relax(ball)
+        ball, *parts = self.paths.relax(ball)
         gain, shift, error = (None if part is None else exact(part) for part in parts)
         if shift is None or error is None:
             error = torch.zeros_like(origin)

@@ -37,22 +37,22 @@ class Stage:
     owners: np.ndarray | None = None
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        is_gap = np.isnan(values)
-        # Every known step takes a half.
+        is_missing = np.isnan(values)
+        # Every listed step takes a half.
         rows: np.ndarray = np.full((len(values), self.template.width), 0.5, self.dtype)
         try:
             with np.errstate(all="ignore"):
-                rows[:, self.positions] = np.where(is_gap, 0.5, values)
+                rows[:, self.positions] = np.where(is_missing, 0.5, values)
                 output = self.step.estimator.transform(like(self.template.data, rows))
         except ValueError as error:
             raise self._undefined(values, np.nanargmin(values)) from error
         if self.sums is not None:
             result = Rows(output).numbers() @ self.sums
-            return np.where(is_gap[:, self.owners], np.nan, result)
+            return np.where(is_missing[:, self.owners], np.nan, result)
         result = Rows(output).numbers(self.positions)
-        if not (is_finite := np.isfinite(result) | is_gap).all():
+        if not (is_finite := np.isfinite(result) | is_missing).all():
             raise self._undefined(values, is_finite.argmin())
-        return np.where(is_gap, np.nan, result)
+        return np.where(is_missing, np.nan, result)
 
     def _undefined(self, values: np.ndarray, entry: Any) -> ValueError:
         return ValueError(
@@ -63,7 +63,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Bends:
+class MonotonePaths:
     """The value of each path, which is a monotone function of one movable column.
 
     The first values are the movable columns, and each stage adds more. The real
@@ -72,7 +72,7 @@ class Bends:
     """
 
     stages: Sequence[Stage]
-    paths: np.ndarray
+    outputs: np.ndarray
     sources: np.ndarray
 
     def __call__(self, X: np.ndarray, side: int = 0) -> np.ndarray:
@@ -85,7 +85,7 @@ class Bends:
             if side and stage.slack:
                 output += side * stage.slack * (np.abs(output) + stage.shift)
             values[:, stage.outputs] = output
-        return values[:, self.paths]
+        return values[:, self.outputs]
 
     @property
     def sides(self) -> tuple[int, ...]:

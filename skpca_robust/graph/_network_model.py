@@ -38,7 +38,7 @@ class NetworkModel(Predictor):
         features = steps.traced.features
         features.refuse_text()
         check_finite(features.numbers())
-        self.has_jumps = bool(steps.traced.bends)
+        self.has_jumps = bool(steps.traced.paths)
         head: DenseHead | ModuleHead
         if graph.layers and is_dense(graph.layers):
             stem, head = self.layers.stem, self._head
@@ -67,7 +67,7 @@ class NetworkModel(Predictor):
     def layers(self) -> Layers:
         """The classifier as a chain of layers."""
         width = self.preprocessing.traced.features.width
-        return lower(self.graph.layers, width, self.rule.shift)
+        return lower(self.graph.layers, width, self.decision.shift)
 
     def read(self, table: Rows) -> Batch:
         """Return rows with the head's input, which must agree with their classes."""
@@ -77,10 +77,10 @@ class NetworkModel(Predictor):
         scores = self.model.head.forward(origin)[-1]
         # The pipeline may compare float32 probabilities, and decide a near tie otherwise.
         slack = 0.01 * spread(scores) + 1e-5 * (1 + scores.amax(dim=1).abs())
-        if self.rule.shift is not None and self.family == "linear":
+        if self.decision.shift is not None and self.family == "linear":
             for terms, _ in filter(None, self.layers.slack):
                 slack += self.tensor(abs(features) @ terms).sum(dim=1)
-        if (positions := self.rule.positions(predicted, scores, slack)) is None:
+        if (positions := self.decision.positions(predicted, scores, slack)) is None:
             raise ValueError(
                 f"{self.graph.last} predicts other classes than its largest score gives, "
                 "so an attack on those scores would mislead. Use attack='search', or a "
@@ -94,9 +94,9 @@ class NetworkModel(Predictor):
     ) -> tuple[LocalModel, Ball]:
         """Return the scores as a function of `u`, and the set of `u`, in float64."""
         _, ball = super().around(batch, norm, radius)
-        bends = self.preprocessing.bends(batch.threat, self.tensor(batch.X), ball)
+        paths = self.preprocessing.paths(batch.threat, self.tensor(batch.X), ball)
         return replace(
-            self.model, origin=batch.origin, bends=bends, table=batch.table
+            self.model, origin=batch.origin, paths=paths, table=batch.table
         ), ball
 
     def in_layers(self, model: LocalModel) -> LocalModel:

@@ -16,25 +16,25 @@ _FAR = 10**6
 
 
 def unlisted_origins(
-    pipeline: Predictor, row: Rows
+    predictor: Predictor, row: Rows
 ) -> tuple[dict[int, list[Any]], list[Opaque]]:
     """Return one of each kind by column, and why they may not stand for all, if so.
 
     They are an imputer's filler, and a category that the model has never seen.
     """
-    reading, found, opaque = pipeline.preprocessing, {}, []
-    swaps = reading.swaps
+    steps, found, opaque = predictor.preprocessing, {}, []
+    swaps = steps.swaps
     for index, group in enumerate(swaps.groups if swaps.listed is not None else ()):
         known, position = [*swaps.categories[index]], int(group[0])
         if len(group) > 1 or index in swaps.pairs or not known:
             continue
-        seen = _inputs(pipeline, row, position, known)
-        filler = reading.traced.fillers.get(position)
+        seen = _inputs(predictor, row, position, known)
+        filler = steps.traced.fillers.get(position)
         unseen = _unseen([*known, filler, *swaps.markers(group)])
         taken = {}
         for value in [*(unseen or ()), *[filler] * (filler is not None)]:
             try:
-                taken[value] = _inputs(pipeline, row, position, [value])[0]
+                taken[value] = _inputs(predictor, row, position, [value])[0]
             except (TypeError, ValueError):
                 continue  # The model refuses such a row, so it is no origin.
         tried = {value: taken.pop(value) for value in unseen or () if value in taken}
@@ -45,7 +45,7 @@ def unlisted_origins(
             )
             opaque.append(Opaque.inexact(reason))
         taken |= islice(tried.items(), 1)
-        is_read = pipeline.family != "opaque"
+        is_read = predictor.family != "opaque"
         found[index] = [
             value
             for value, inputs in taken.items()
@@ -70,14 +70,14 @@ def _unseen(taken: Sequence[Any]) -> list[Any] | None:
 
 
 def _inputs(
-    pipeline: Predictor, row: Rows, position: int, values: list[Any]
+    predictor: Predictor, row: Rows, position: int, values: list[Any]
 ) -> np.ndarray:
     """Return what the classifier gets, with each value in a column of `row`."""
     copies = np.arange(len(values))
     edit = {position: (copies, np.fromiter(values, object))}
     table = row.take(0 * copies).with_categories(edit)
     with warnings.catch_warnings(action="ignore"):
-        inputs = pipeline.read(table).origin.numpy()
+        inputs = predictor.read(table).origin.numpy()
         if not inputs.shape[1]:
-            inputs = run(pipeline.graph.steps, table).floats
+            inputs = run(predictor.graph.steps, table).floats
     return np.nan_to_num(inputs, nan=np.inf)

@@ -1,4 +1,4 @@
-"""What lies between a move and the affine steps: nothing, or increasing steps."""
+"""What lies between a move and the affine steps: nothing, or monotone transforms."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..threat._ball import Ball
 from ..threat._region import Region
-from ._monotone import Bends
+from ._monotone import MonotonePaths
 
 _N_CELLS = 128
 
@@ -95,8 +95,8 @@ class Stretched(Straight):
 
 
 @dataclass(frozen=True)
-class LocalBends(Straight):
-    """The paths of `bends`, for rows whose movable columns hold `X`.
+class LocalPaths(Straight):
+    """The paths of `transforms`, for rows whose movable columns hold `X`.
 
     `gain` is each path's mean slope from `low` to `high`, the least and the greatest
     `u`. Only monotonicity is assumed of the paths.
@@ -105,7 +105,7 @@ class LocalBends(Straight):
     # A path may jump at a bound, which only float64 lands on.
     dtype: ClassVar = torch.float64
 
-    bends: Bends
+    transforms: MonotonePaths
     threat: Region
     X: Tensor
     base: Tensor
@@ -116,12 +116,14 @@ class LocalBends(Straight):
     is_linearised: bool = False
 
     @classmethod
-    def around(cls, bends: Bends, threat: Region, X: Tensor, ball: Ball) -> Self:
+    def around(
+        cls, transforms: MonotonePaths, threat: Region, X: Tensor, ball: Ball
+    ) -> Self:
         """Measure the paths at the rows, and at the ends of their boxes."""
-        base = torch.from_numpy(bends(_doubles(X))).to(X.device)
+        base = torch.from_numpy(transforms(_doubles(X))).to(X.device)
         # A step in L-inf follows signs alone, and a monotone path keeps its sign.
-        is_local = ball.order != torch.inf or not bends.has_one_path_each
-        local = cls(bends, threat, X, base, ball.low, ball.high, base, is_local)
+        is_local = ball.order != torch.inf or not transforms.has_one_path_each
+        local = cls(transforms, threat, X, base, ball.low, ball.high, base, is_local)
         return replace(local, gain=local._secant(ball.low, ball.high))
 
     def __getitem__(self, rows: Tensor) -> Self:
@@ -132,11 +134,13 @@ class LocalBends(Straight):
     def change(self, u: Tensor) -> Tensor:
         if self.is_linearised:
             return self._by_path(u) * self.gain
-        values = self.bends(self.threat.moved(_doubles(self.X), _doubles(u)))
+        values = self.transforms(self.threat.moved(_doubles(self.X), _doubles(u)))
         return (self.base.new_tensor(values) - self.base).nan_to_num_(0).to(u)
 
     def span(self, u: Tensor, values: np.ndarray) -> Tensor:
-        ends = np.array([self.bends(values, side) for side in self.bends.sides])
+        ends = np.array(
+            [self.transforms(values, side) for side in self.transforms.sides]
+        )
         return u.new_tensor(np.nan_to_num(ends - self._bases[::-1]))
 
     def longest(self, ball: Ball) -> Tensor:
@@ -151,7 +155,7 @@ class LocalBends(Straight):
             slope = slope.lerp(self._secant(*near), 0.95)
         if self._is_in_order:
             return gradient * slope
-        sources = torch.from_numpy(self.bends.sources).to(slope.device)
+        sources = torch.from_numpy(self.transforms.sources).to(slope.device)
         return slope.new_zeros(self.low.shape).index_add_(1, sources, gradient * slope)
 
     def keeps_maximiser(self, ball: Ball) -> bool:
@@ -184,7 +188,7 @@ class LocalBends(Straight):
             least = least.minimum(paths.amin(0) - lines.amax(0))
             most = most.maximum(paths.amax(0) - lines.amin(0))
         # A column's paths share its part of the norm.
-        sources = self.bends.sources
+        sources = self.transforms.sources
         share = least.new_tensor(np.bincount(sources)[sources] ** (1 / ball.order))
         low, high = (self._by_path(side) / share for side in (ball.low, ball.high))
         box = replace(ball, low=low, high=high)
@@ -195,15 +199,15 @@ class LocalBends(Straight):
     @cached_property
     def _bases(self) -> np.ndarray:
         return np.array(
-            [self.bends(_doubles(self.X), side) for side in self.bends.sides]
+            [self.transforms(_doubles(self.X), side) for side in self.transforms.sides]
         )
 
     @property
     def _is_in_order(self) -> bool:
-        return np.array_equal(self.bends.sources, range(self.low.shape[1]))
+        return np.array_equal(self.transforms.sources, range(self.low.shape[1]))
 
     def _by_path(self, u: Tensor) -> Tensor:
-        sources = torch.from_numpy(self.bends.sources).to(u.device)
+        sources = torch.from_numpy(self.transforms.sources).to(u.device)
         return u if self._is_in_order else u.index_select(1, sources)
 
     def _secant(self, low: Tensor, high: Tensor) -> Tensor:

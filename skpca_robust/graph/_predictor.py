@@ -95,11 +95,11 @@ class Predictor:
         self.graph, self.threat, self.device = graph, setting.threat, setting.device
         self.preprocessing, self.opaque = steps, steps.opaque + graph.opaque
         self._box = Box(
-            self.threat, torch.float64, self.device, self.preprocessing.has_gaps
+            self.threat, torch.float64, self.device, self.preprocessing.has_missing
         )
-        self.rule = graph.decision
-        if self.rule.labels is None:
-            self.rule = replace(self.rule, labels=np.unique(setting.y))
+        self.decision = graph.decision
+        if self.decision.labels is None:
+            self.decision = replace(self.decision, labels=np.unique(setting.y))
         self.width = self.preprocessing.traced.dense_width
         self._sample = setting.table.take(
             np.resize(sample_rows(len(setting.table), _N_SAMPLED, 0), _N_SAMPLED)
@@ -151,9 +151,11 @@ class Predictor:
 
     def read(self, table: Rows) -> Batch:
         """Return rows as the attacks and the certificates start from them."""
-        predicted, labels = self.predict(table), self.rule.labels
+        predicted, labels = self.predict(table), self.decision.labels
         if len(new := np.unique(predicted[~np.isin(predicted, labels)])):
-            self.rule = replace(self.rule, labels=(labels := np.r_[labels, new]))
+            self.decision = replace(
+                self.decision, labels=(labels := np.r_[labels, new])
+            )
         positions = (predicted[:, None] == labels).argmax(axis=1)
         X = self.preprocessing.numbers(table)
         positions = to_tensor(positions, self.device, torch.long)
@@ -166,8 +168,8 @@ class Predictor:
         return self.graph.original.predict(table)
 
     def scores(self, table: Rows) -> np.ndarray:
-        """Return how much the model itself favours each of the rule's labels."""
-        return self.graph.original.scores(table, self.rule.labels)
+        """Return how much the model itself favours each of the decision's labels."""
+        return self.graph.original.scores(table, self.decision.labels)
 
     @cached_property
     def is_graded(self) -> bool:
@@ -245,7 +247,7 @@ class Predictor:
         return is_won if self.goals is None else is_won & np.isin(labels, self.goals)
 
     def counts(self, batch: Batch, changed: Rows, labels: np.ndarray) -> np.ndarray:
-        """Return which `changed` rows, predicted as `labels`, are breaks."""
+        """Return which `changed` rows, predicted as `labels`, are adversarial examples."""
         if batch.clean is None:
             return labels != self.labels(batch)
         is_won = self.are_wins(batch, labels)
@@ -254,16 +256,16 @@ class Predictor:
             is_won[rows] = batch.threat[rows].allows(*tables)
         return is_won
 
-    def margins(self, batch: Batch, doubt: float = 0.0) -> OtherClass:
+    def margins(self, batch: Batch, tolerance: float = 0.0) -> OtherClass:
         """Return the margins of the classes that count."""
         if self.goals is None:
-            return OtherClass(batch.predicted, doubt)
-        is_idle = torch.from_numpy(~np.isin(self.rule.labels, self.goals))
-        return OtherClass(batch.predicted, doubt, is_idle)
+            return OtherClass(batch.predicted, tolerance)
+        is_idle = torch.from_numpy(~np.isin(self.decision.labels, self.goals))
+        return OtherClass(batch.predicted, tolerance, is_idle)
 
     def labels(self, batch: Batch) -> np.ndarray:
         """Return what was predicted for these rows."""
-        return self.rule.labels[batch.predicted.numpy(force=True)]
+        return self.decision.labels[batch.predicted.numpy(force=True)]
 
     def stored(self, batch: Batch, u: Tensor) -> np.ndarray:
         """Return the movable values after a move within the box, as they are stored."""
@@ -291,7 +293,7 @@ class Predictor:
 class LocalPredictor:
     """A model around a batch of rows, which can only be asked for its answers."""
 
-    pipeline: Any
+    predictor: Any
     batch: Batch
     norm: str
 
@@ -301,7 +303,7 @@ class LocalPredictor:
     def flips(self, u: Tensor, radius: Tensor) -> Tensor:
         """Return which moves change the class."""
         moves, radii = u.numpy(force=True), radius.numpy(force=True)
-        is_won, _ = self.pipeline.try_moves(self.batch, moves, self.norm, radii)
+        is_won, _ = self.predictor.try_moves(self.batch, moves, self.norm, radii)
         return torch.from_numpy(is_won).to(u.device)
 
     def scores(self, u: Tensor) -> Tensor:
@@ -309,4 +311,4 @@ class LocalPredictor:
         batch, threat = self.batch, self.batch.threat
         values = threat.moved(batch.X, u.numpy(force=True))
         moved = batch.table.with_numbers(threat.movable, values, threat.is_integer)
-        return u.new_tensor(self.pipeline.scores(moved))
+        return u.new_tensor(self.predictor.scores(moved))

@@ -22,7 +22,7 @@ from ..threat._region import Region
 from ._affine import compose, is_diagonal
 from ._batches import mixes_rows
 from ._ops import Fill, Op, Opaque, run, walk
-from ._paths import STRAIGHT, LocalBends, Straight, Stretched
+from ._paths import STRAIGHT, LocalPaths, Straight, Stretched
 from ._source import Source
 from ._swaps import Swaps, lacks_categories
 from ._trace import Trace
@@ -34,7 +34,7 @@ _N_TRACED_ROWS = 32
 class Preprocessing:
     """Fitted steps under a threat, checked against `rows` of `table`, or all of it.
 
-    `factors` take `u`, or the change of the bends if there are any, to the change
+    `factors` take `u`, or the change of the monotone paths if any, to the change
     in the features. `radius` is the largest that will be used. `classifier` and
     `is_searched` are as for `trace`. `opaque` has the ops that stand in a move's way. Of
     the `unshown` columns, neither the model nor the table shows all the categories.
@@ -54,32 +54,36 @@ class Preprocessing:
         self.traced = self._trace(table, classifier, is_searched)
         self.factors = self.traced.factors
         self.opaque = self._unlisted_dtypes(table) + self.traced.opaque
-        if not self.traced.bends:
+        if not self.traced.paths:
             scale = sparse.diags_array(threat.scale, format="csr")
             self.factors = compose([scale], self.factors)
         if is_diagonal(first := self.factors[0]) and (first.diagonal() == 1).all():
             self.factors = self.factors[1:]
         self.unshown: list[Any] = []
-        self._guess_categories(table, is_searched)
+        self._complete_categories(table, is_searched)
         self.opaque += self._hidden_categories(table) + mixes_rows(steps, table)
         # By movable column: a number that an imputer takes for missing, and the imputer.
-        self.gaps = {
-            index: (float(np.float32(gap) if threat.is_single[index] else gap), imputer)
-            for position, (gap, imputer) in self.traced.markers.items()
+        self.markers = {
+            index: (
+                float(np.float32(marker) if threat.is_single[index] else marker),
+                imputer,
+            )
+            for position, (marker, imputer) in self.traced.markers.items()
             for index in np.flatnonzero(threat.movable == position)
-            if not isinstance(gap, str) and gap not in threat.missing.get(position, ())
+            if not isinstance(marker, str)
+            and marker not in threat.missing.get(position, ())
         }
-        self.has_gaps = False
+        self.has_missing = False
         if (extremes := self._extremes(table, rows)) is not None:
             threat.check_inside(extremes, np.arange(2))
         elif len(threat.movable) and (rows is None or len(rows)):
             for positions, block in table.blocks(rows):
                 X = self.numbers(block)
                 threat.check_inside(X, positions)
-                self._check_gaps(
+                self._check_markers(
                     threat.at(block, X), X, None if is_searched else radius
                 )
-                self.has_gaps |= bool(np.isnan(X.min()))
+                self.has_missing |= bool(np.isnan(X.min()))
 
     @cached_property
     def swaps(self) -> Swaps:
@@ -92,21 +96,21 @@ class Preprocessing:
         return next((op for op in self.opaque if not op.has_gradient), None)
 
     @property
-    def marks_gaps_by_number(self) -> bool:
+    def marks_missing_by_number(self) -> bool:
         """Whether `numbers` differs from the movable columns as they stand."""
-        return bool(self.gaps or len(self.threat.holes))
+        return bool(self.markers or len(self.threat.holes))
 
     def numbers(self, table: Rows) -> np.ndarray:
-        """Return the movable columns in float64, with NaN for each gap."""
+        """Return the movable columns in float64, with NaN where a value is missing."""
         X = self.threat.numbers(table)
-        for index, (gap, _) in self.gaps.items():
-            X[X[:, index] == gap, index] = np.nan
+        for index, (marker, _) in self.markers.items():
+            X[X[:, index] == marker, index] = np.nan
         return X
 
-    def bends(self, threat: Region, X: Tensor, ball: Ball) -> Straight:
-        """Return the increasing steps around these movable values, under their threat."""
-        if bends := self.traced.bends:
-            return LocalBends.around(bends, threat, X, ball)
+    def paths(self, threat: Region, X: Tensor, ball: Ball) -> Straight:
+        """Return the monotone paths around these movable values, under their threat."""
+        if paths := self.traced.paths:
+            return LocalPaths.around(paths, threat, X, ball)
         if np.count_nonzero(threat.shares):
             return Stretched(X.new_tensor(threat.scale / self.threat.scale))
         return STRAIGHT
@@ -119,7 +123,7 @@ class Preprocessing:
             return
         check_against_rows(self.threat, self.radius, table)
         self.swaps.check_categories(table)
-        self._refuse_gaps_as_bounds(table)
+        self._refuse_markers_as_bounds(table)
         sample = table.take(np.arange(min(len(table), _N_TRACED_ROWS)))
         for position, formula in derived_columns(self.threat, table):
             if not self._is_dropped(sample, position):
@@ -130,14 +134,14 @@ class Preprocessing:
                     "mutable, with a feature_scale of 0."
                 )
 
-    def refuse_gaps_in_bounds(self) -> None:
+    def refuse_markers_in_bounds(self) -> None:
         """Refuse a number that an imputer takes for missing, and that a move may end on."""
         threat = self.threat
-        for index, (gap, imputer) in self.gaps.items():
-            if threat.low[index] <= gap <= threat.high[index]:
-                raise ValueError(self._jump(index, gap, imputer))
+        for index, (marker, imputer) in self.markers.items():
+            if threat.low[index] <= marker <= threat.high[index]:
+                raise ValueError(self._jump(index, marker, imputer))
 
-    def _refuse_gaps_as_bounds(self, table: Rows) -> None:
+    def _refuse_markers_as_bounds(self, table: Rows) -> None:
         threat, ops = self.threat, list(walk(self.steps))
         if not len(named := np.unique(threat.limits[threat.limits >= 0])):
             return
@@ -152,9 +156,9 @@ class Preprocessing:
                     "Threat(missing=...), or it would hold those rows still."
                 )
 
-    def _jump(self, index: np.integer, gap: float, imputer: Source | None) -> str:
+    def _jump(self, index: np.integer, marker: float, imputer: Source | None) -> str:
         return (
-            f"{imputer} takes {gap:g} for missing, and the threat can move column "
+            f"{imputer} takes {marker:g} for missing, and the threat can move column "
             f"{self.threat.label(index)!r} to that value, where the model jumps. List it "
             "in Threat(missing=...), or set bounds that leave that value out."
         )
@@ -181,9 +185,9 @@ class Preprocessing:
             if names[j] not in LISTED
         ][:1]
 
-    def _guess_categories(self, table: Rows, is_searched: bool) -> None:
+    def _complete_categories(self, table: Rows, is_searched: bool) -> None:
         """Where the model shows no categories, or only some, turn to the table."""
-        traced, listed, guessed = self.traced, {*self.threat.transitions}, []
+        traced, listed, incomplete = self.traced, {*self.threat.transitions}, []
         # A container with code of its own may read the columns that its steps drop.
         reads_all = any(isinstance(op, Opaque) and not op.source for op in self.steps)
         for group in self.threat.groups:
@@ -191,7 +195,7 @@ class Preprocessing:
             is_read = not traced.read.isdisjoint(group)
             is_known = len(group) > 1 or j in listed or j in traced.categories
             if not is_known and (is_read or reads_all):
-                guessed.append(label)
+                incomplete.append(label)
                 if is_searched and (declared := categories(table.data, j)):
                     traced.categories[j], is_known = declared, True
                 elif reads_all:
@@ -201,15 +205,15 @@ class Preprocessing:
                         Opaque(lacks_categories(label), is_enumerable=False)
                     )
             elif j in traced.forgotten and j not in listed:
-                guessed.append(label)
+                incomplete.append(label)
                 if not self._add_shown_categories(table, j):
                     self.unshown.append(label)
             if reads_all and is_known:
                 traced.read.update(group.tolist())
-        if guessed:
+        if incomplete:
             reason = (
                 "The model does not show all the categories that it knows in columns "
-                f"{guessed[:5]}. List the swaps in Threat(transitions=...). LightGBM "
+                f"{incomplete[:5]}. List the swaps in Threat(transitions=...). LightGBM "
                 "forgets negative or rare codes, unless fitted on pandas' category dtype."
             )
             self.opaque.append(Opaque.inexact(reason))
@@ -223,7 +227,7 @@ class Preprocessing:
             if self._add_shown_categories(table, j)
         ]
         reason = (
-            f"A step that is not known reads columns {labels[:5]}, which have more "
+            f"An opaque step reads columns {labels[:5]}, which have more "
             "categories than the model shows. List the swaps in Threat(transitions=...)."
         )
         return [Opaque.inexact(reason)] if labels else []
@@ -237,16 +241,16 @@ class Preprocessing:
         return others
 
     def _trace(self, table: Rows, classifier: Sequence[Op], is_searched: bool) -> Trace:
-        """Trace some rows. Gaps make a frame's integers floats, so try with and without."""
+        """Trace some rows. NaN makes a frame's integers floats, so try with and without."""
         rows, earlier = np.arange(min(len(table), _N_TRACED_ROWS)), None
         columns = self.threat.movable, self.threat.groups
         narrow = np.flatnonzero(np.isin(table.dtypes, NARROW) & table.is_frame)
-        if (is_gap := np.isnan(values := table.numbers(narrow))).any():
+        if (is_missing := np.isnan(values := table.numbers(narrow))).any():
             whole = table.take(rows[:1]).with_numbers(
                 narrow, np.fmax.reduce(values)[None], True
             )
             earlier = trace(self.steps, whole, *columns, is_searched=is_searched)
-            rows = np.union1d(rows, is_gap.argmax(axis=0))
+            rows = np.union1d(rows, is_missing.argmax(axis=0))
         return trace(
             self.steps, table.take(rows), *columns, earlier, 1, classifier, is_searched
         )
@@ -254,26 +258,30 @@ class Preprocessing:
     def _extremes(self, table: Rows, rows: np.ndarray | None) -> np.ndarray | None:
         """Return the movable columns' range, if that is quick and says all there is."""
         is_whole = rows is None or len(rows) == len(table)
-        is_plain = not (table.is_frame or self.marks_gaps_by_number)
+        is_plain = not (table.is_frame or self.marks_missing_by_number)
         if not (is_plain and is_whole) or table.data.dtype == object:
             return None
         extremes = np.array(column_range(table.data))[:, self.threat.movable]
         return extremes if np.isfinite(extremes).all() else None
 
-    def _check_gaps(self, threat: Region, X: np.ndarray, radius: float | None) -> None:
-        """Note gaps that are numbers too, and any that is within `radius`."""
-        for index, (gap, imputer) in self.gaps.items():
-            spacing = abs(gap) * unit_rounding("f" if threat.is_single[index] else "d")
+    def _check_markers(
+        self, threat: Region, X: np.ndarray, radius: float | None
+    ) -> None:
+        """Note markers that are plain numbers to another branch, or lie within `radius`."""
+        for index, (marker, imputer) in self.markers.items():
+            spacing = abs(marker) * unit_rounding(
+                "f" if threat.is_single[index] else "d"
+            )
             low, high = (
                 threat.low[..., index] - spacing,
                 threat.high[..., index] + spacing,
             )
-            if not (is_inside := (low <= gap) & (gap <= high)).any():
+            if not (is_inside := (low <= marker) & (marker <= high)).any():
                 continue
-            move = gap - X[:, index]
+            move = marker - X[:, index]
             if threat.movable[index] in self.traced.unfilled and np.isnan(move).any():
                 reason = (
-                    f"{imputer} takes {gap:g} for missing in column "
+                    f"{imputer} takes {marker:g} for missing in column "
                     f"{threat.label(index)!r}, but to another branch that is a number. "
                     "List it in Threat(missing=...)."
                 )
@@ -283,4 +291,4 @@ class Preprocessing:
             reach = radius * threat.scale[..., index] * (1 + ROUNDING) + spacing
             is_ahead = is_inside & (move * threat.direction[index] >= 0)
             if (is_ahead & (np.abs(move) <= reach)).any():
-                self.opaque.append(Opaque(self._jump(index, gap, imputer)))
+                self.opaque.append(Opaque(self._jump(index, marker, imputer)))

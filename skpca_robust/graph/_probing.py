@@ -111,10 +111,10 @@ def affine_of(model: Any, method: Callable[[Any], Any], sample: Any) -> Affine |
         offset = function(np.zeros_like(rows[:1]))[0]
         size = np.abs(expected).max(axis=0)
         tolerance = _TOLERANCE * (np.ptp(expected, axis=0) + 0.05 * size)
-        for factors in _guesses(model, function, rows, expected - offset):
-            guess = Affine(tuple(f.astype(np.float64) for f in factors), offset)
-            if (np.abs(guess(rows) - expected) <= tolerance).all():
-                return guess
+        for factors in _candidates(model, function, rows, expected - offset):
+            candidate = Affine(tuple(f.astype(np.float64) for f in factors), offset)
+            if (np.abs(candidate(rows) - expected) <= tolerance).all():
+                return candidate
     return None
 
 
@@ -126,7 +126,7 @@ def probes(rows: np.ndarray) -> np.ndarray:
     return np.vstack([rows, rows + noise, rows - 10 * noise])
 
 
-def _guesses(
+def _candidates(
     estimator: Any, function: Function, probes: np.ndarray, image: np.ndarray
 ) -> Iterator[tuple[Factor, ...]]:
     """Yield linear parts that might take `probes` to `image`, cheapest first."""

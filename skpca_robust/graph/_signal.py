@@ -16,8 +16,8 @@ from ._ops import Factor
 # What is known of each column:
 # mover: a mutable raw column that it depends on, or -1.
 # is_pure: whether it depends on no other column. is_raw: whether it is a copy of it.
-# is_filled: whether an imputer has looked in it for a number that marks a gap.
-# value: if it is pure and moves by numbers, the index of its value among the bends'.
+# is_filled: whether an imputer has looked in it for its marker of missing values.
+# value: if it is pure and moves by numbers, the index of its value in `MonotonePaths`.
 _FLAGS = [(flag, bool) for flag in ("is_pure", "is_raw", "is_filled")]
 TAG = np.dtype([("mover", int), *_FLAGS, ("value", int)])
 FIXED = np.array((-1, False, False, False, -1), TAG)

@@ -57,11 +57,14 @@ class Swaps:
     def __init__(self, steps: Sequence[Op], traced: Trace, threat: Region) -> None:
         self.steps, self.columns, self.frozen = steps, threat.columns, threat.frozen
         # A column that the pipeline drops has no categories, and needs none.
-        # But a transition may end on a gap's marker, or matter to the user's rule.
+        # But a transition may end on a missing value's marker, or matter to the user's
+        # rule.
         read = {*traced.read, *threat.transitions}
         self.groups = [g for g in threat.groups if not read.isdisjoint(g)]
         self.max_swaps = min(threat.max_swaps, len(self.groups))
-        self.gaps = {position: gap for position, (gap, _) in traced.markers.items()}
+        self._markers = {
+            position: marker for position, (marker, _) in traced.markers.items()
+        }
         self._width, self._known = traced.dense_width, traced.categories
         self._missing, self._transitions = threat.missing, threat.transitions
         self._forgotten = traced.forgotten
@@ -228,7 +231,7 @@ class Swaps:
 
     @cached_property
     def _codes(self) -> list[dict[object, int]]:
-        # What one branch takes for a gap may be a category to another.
+        # What one branch takes for a missing value may be a category to another.
         return [
             dict.fromkeys([None, *self.markers(group)], MISSING)
             | {value: code for code, value in enumerate(categories)}
@@ -236,9 +239,9 @@ class Swaps:
         ]
 
     def markers(self, group: np.ndarray) -> list[object]:
-        """Return the values that mean a gap in a categorical column."""
+        """Return the values that mean a missing value in a categorical column."""
         position = group[0] if len(group) == 1 else -2
-        return [self.gaps.get(position), *self._missing.get(position, ())]
+        return [self._markers.get(position), *self._missing.get(position, ())]
 
     def _other(self, group: np.ndarray) -> int:
         """Return the code of a category that is not listed."""
@@ -259,17 +262,17 @@ class Swaps:
         return np.array([v for v in self._known[position] if v not in markers], object)
 
     def _hot(self, table: Rows, group: np.ndarray) -> list[int]:
-        """Return the position of each row's 1, or -1 for a gap."""
+        """Return the position of each row's 1, or -1 for a missing value."""
         values = table.numbers(group)
         holes = find_holes(self._missing, table, group)
         is_marked = (values == holes[:, None]).any(axis=0) & ~np.isin(values, (0, 1))
-        is_gap = (np.isnan(values) | is_marked).any(axis=1)
+        is_missing = (np.isnan(values) | is_marked).any(axis=1)
         is_one_hot = np.isin(values, (0, 1)).all(axis=1) & (values.sum(axis=1) == 1)
-        if not (is_gap | is_one_hot).all():
-            row = values[np.argmin(is_gap | is_one_hot)]
+        if not (is_missing | is_one_hot).all():
+            row = values[np.argmin(is_missing | is_one_hot)]
             raise ValueError(
                 f"Columns {[self.columns.label(j) for j in group[:8]]} are a one-hot "
                 f"group, but a row has {row[:8]} there. Encode them with a column for "
                 "every category, or leave the encoding to the pipeline."
             )
-        return np.where(is_gap, -1, group[values.argmax(axis=1)]).tolist()
+        return np.where(is_missing, -1, group[values.argmax(axis=1)]).tolist()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data._rows import Rows
-from ._monotone import Bends
+from ._monotone import MonotonePaths
 from ._ops import Factor, Opaque
 from ._source import Source
 
@@ -16,7 +16,7 @@ class Trace:
     """How the features answer to the mutable raw columns.
 
     When the movable columns change by `delta`, the features change by ``delta @
-    factors[0] @ factors[1] ...``. With `bends`, the change of their paths stands in
+    factors[0] @ factors[1] ...``. With `paths`, their change stands in
     place of `delta`. Swaps of categories add to that, each on its own.
 
     Attributes
@@ -48,9 +48,9 @@ class Trace:
 
     features: Rows = field(init=False)
     factors: tuple[Factor, ...] = ()
-    bends: Bends | None = None
+    paths: MonotonePaths | None = None
     values: np.ndarray = field(init=False)
-    columnwise: Bends = field(init=False)
+    columnwise: MonotonePaths = field(init=False)
     size: np.ndarray = field(init=False)
     error: np.ndarray = field(init=False)
     categories: dict[int, list[Any]] = field(default_factory=dict)

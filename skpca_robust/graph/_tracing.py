@@ -13,7 +13,7 @@ from ..data._rounding import function_rounding, unit_rounding
 from ..data._rows import Rows
 from ._affine import compose, rounding
 from ._agreement import agrees, is_near
-from ._monotone import Bends, Stage, needed_stages
+from ._monotone import MonotonePaths, Stage, needed_stages
 from ._ops import (
     Bins,
     Branch,
@@ -74,12 +74,12 @@ def trace(
     result.values, sources = signal.tags["value"], np.array(tracer.sources, int)
     values = result.values[result.values >= 0]
     stages = needed_stages(tracer.stages, values)
-    result.columnwise = Bends(stages, values, sources[values])
+    result.columnwise = MonotonePaths(stages, values, sources[values])
     result.features, result.error = signal.table, signal.error
     result.size = np.maximum(signal.size, tracer.magnitudes(signal.table))
     paths, result.factors = signal.merged()
     if stages := needed_stages(tracer.stages, paths):
-        result.bends = Bends(stages, paths, sources[paths])
+        result.paths = MonotonePaths(stages, paths, sources[paths])
     else:
         result.factors = compose((selector(paths, len(movable)),), result.factors)
     return result

@@ -1,4 +1,4 @@
-"""A sum of trees behind known steps, with its splits taken back to the raw columns."""
+"""A sum of trees behind converted steps, with its splits taken back to the raw columns."""
 
 from typing import Any, Self
 
@@ -192,10 +192,10 @@ class TreeModel(Predictor):
         """Take any threshold off the constant scores, and bound a margin's rounding."""
         forest, shift, classes = (
             self.forest,
-            self.rule.shift or 0.0,
+            self.decision.shift or 0.0,
             np.arange(len(base)),
         )
-        # A rule that always gives one class shifts the scores far beyond their size.
+        # A threshold that always gives one class shifts the scores far beyond their size.
         self.error = forest.error(base)
         self.error += (
             2 * rounding_factor(len(forest.trees) + 2, np.float64) * abs(shift)

@@ -39,7 +39,7 @@ class Trees(Op):
     which are probabilities. `categories` has the features that it reads as categories,
     and `own_codes` encodes them where we cannot. It may have been fitted on more
     categories of the features that it `forgets`. If it has `names`, it finds a frame's
-    columns by them. `refusal` says why some input is not read as we would read it.
+    columns by them. `refusal` says why some input is treated otherwise than the nodes say.
     """
 
     trees: Sequence[Nodes]
@@ -97,12 +97,14 @@ class Trees(Op):
     def nodes(self) -> Nodes:
         """All trees, one after the other."""
         columns = zip(*(tree[:-1] for tree in self.trees), strict=True)
-        feature, limit, left, right, gap, values = map(np.concatenate, columns)
+        feature, limit, left, right, missing_left, values = map(np.concatenate, columns)
         start = np.repeat(self.roots, np.diff([*self.roots, len(left)]))
         is_leaf = left < 0
         left, right = (np.where(is_leaf, -1, side + start) for side in (left, right))
         values = np.where(is_leaf[:, None], values, 0).astype(np.float64)
-        return Nodes(feature * ~is_leaf, limit, left, right, gap.astype(bool), values)
+        return Nodes(
+            feature * ~is_leaf, limit, left, right, missing_left.astype(bool), values
+        )
 
     def encode(self, features: Rows) -> np.ndarray:
         """Return numbers, with each category's position, or -1 for an unknown one."""
@@ -121,15 +123,15 @@ class Trees(Op):
 
     def goes_left(self, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Say which way an encoded value goes at each of these nodes."""
-        # An infinite limit parts gaps from all values, infinite ones too.
+        # An infinite limit parts missing values from all values, infinite ones too.
         limits = self.nodes.limit[nodes]
-        is_left, is_gap = (values < limits) | (limits == np.inf), np.isnan(values)
+        is_left, is_missing = (values < limits) | (limits == np.inf), np.isnan(values)
         ends, masks = self._subsets
         if len(masks):
-            at = np.flatnonzero((ends[nodes, 1] > 0) & ~is_gap)
+            at = np.flatnonzero((ends[nodes, 1] > 0) & ~is_missing)
             (start, stop), codes = ends[nodes[at]].T, values[at].astype(int)
             is_left[at] = masks[np.where(codes < 0, stop - 1, start + codes)]
-        return np.where(is_gap, self.nodes.gap_goes_left[nodes], is_left)
+        return np.where(is_missing, self.nodes.gap_goes_left[nodes], is_left)
 
     def totals(self, row: np.ndarray) -> np.ndarray:
         """Return the sum of the leaves that one encoded row reaches."""

@@ -21,7 +21,7 @@ class Box:
         threat: Reach,
         dtype: torch.dtype,
         device: torch.device,
-        has_gaps: bool = True,
+        has_missing: bool = True,
     ) -> None:
         def tensor(values: np.ndarray, is_needed: object = True) -> Tensor | None:
             return (
@@ -37,7 +37,7 @@ class Box:
         self.scale = tensor(threat.scale, (threat.scale != 1).any())
         self.step = tensor(threat.is_integer / threat.scale, threat.is_integer.any())
         self.holes = tensor(threat.holes, len(threat.holes))
-        self.has_gaps = has_gaps
+        self.has_missing = has_missing
         # A value and its bound are each rounded, so a whole step may seem to pass it.
         self._spacing = tensor(np.finfo("d").eps + threat.is_single * np.finfo("f").eps)
 
@@ -59,7 +59,7 @@ class Box:
                 side += way * slack * (self.step > 0)
             if self.scale is not None:
                 side /= self.scale
-            if self.has_gaps:
+            if self.has_missing:
                 side.nan_to_num_(0)
         low.clamp_max_(0).clamp_min_(-radius)
         high.clamp_min_(0).clamp_max_(radius)

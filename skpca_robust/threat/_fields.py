@@ -151,7 +151,7 @@ def _check_transitions(threat: Any) -> None:
         if any(value is None or value != value for value in named):
             raise ValueError(
                 f"transitions has a missing value for {key!r}, but no swap makes or "
-                "fills a gap. Take it out, or turn gaps into a category beforehand."
+                "fills a missing value. Take it out, or make it a category beforehand."
             )
 
 

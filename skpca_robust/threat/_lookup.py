@@ -127,7 +127,7 @@ def find_missing(threat: Threat, table: Rows) -> dict[int, list[Any]]:
     """Return the markers of each column that has any, as numbers and as text."""
 
     def markers(given: Any) -> list[Any]:
-        # NaN and pandas' NA are gaps already, and neither equals itself.
+        # NaN and pandas' NA are missing values already, and neither equals itself.
         own = [v for v in as_list(given) if (v == v) is True or (v == v) is np.True_]
         return list(dict.fromkeys(chain(*map(_spellings, own))))
 
@@ -189,7 +189,7 @@ def find_transitions(
             if len(group) == 1 and value in missing.get(group[0], ()):
                 raise ValueError(
                     f"{value!r} is both in transitions and missing for {key!r}, but no "
-                    "swap makes or fills a gap. Take it out of one."
+                    "swap makes or fills a missing value. Take it out of one."
                 )
         found[int(group[0])] = pairs
     return found

@@ -124,7 +124,7 @@ class Region(Reach):
         return self.valid is not None
 
     def numbers(self, table: Rows, positions: np.ndarray | None = None) -> np.ndarray:
-        """Return the movable columns, or others, in float64, with NaN for each gap."""
+        """Return the movable columns, or others, in float64, with NaN where missing."""
         positions = self.movable if positions is None else positions
         X = table.numbers(positions)
         if self.missing:
@@ -160,7 +160,7 @@ class Region(Reach):
             raise ValueError(
                 f"Threat(valid=...) must return True or False for each of {len(table)} "
                 f"rows, but gave {mask.dtype} of shape {mask.shape}. A comparison with a "
-                "gap may give a null: fill it in."
+                "missing value may give a null: fill it in."
             )
         return mask
 

@@ -43,7 +43,7 @@ class Threat:
         number, one number a column, a mapping from columns, or None to leave it
         open; ``{column: (low, high)}`` works too. In place of a number, name a
         column that cannot change: a row that is already past it may stay, or move
-        toward it, and a gap there leaves the side open.
+        toward it, and a missing value there leaves the side open.
     feature_scale : float, array-like, dict or None, default=None
         A move is measured as ``delta / feature_scale``, and 0 freezes a column.
         Columns that a mapping leaves out have scale 1.
@@ -72,13 +72,14 @@ class Threat:
         allowed there. For a one-hot group, the key is a tuple of its columns, and
         those are its categories.
     missing : list, dict or None, default=None
-        Values such as -9 that stand for a gap: one list for all columns, or
+        Values such as -9 that stand for a missing value: one list for all columns, or
         ``{column: [values]}``. Like NaN they stay as they are, need not lie within the
         bounds, and are never moved to.
     valid : callable or None, default=None
         ``valid(X, X_changed) -> mask``, for any other rule. It gets two tables like
         `X`, and must judge each row by itself. No change that fails it counts as a
-        break. Certificates and private training ignore it, which enlarges the threat.
+        adversarial example. Certificates and private training ignore it, which enlarges the
+        threat.
 
     See Also
     --------

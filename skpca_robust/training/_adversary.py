@@ -59,51 +59,49 @@ class Adversary:
         ops = convert_steps(steps)
         self.budgets = budgets(threat.norm, threat.eps)
         self.n_steps = count_changes(steps)
-        resolved = Region.of(threat, table)
+        region = Region.of(threat, table)
         radius = max(radius for _, radius in self.budgets)
-        self.preprocessing = reading = Preprocessing(ops, resolved, table, radius)
-        if reading.blocking:
-            raise UnsupportedModelError(reading.blocking.reason)
-        reading.check_threat(None if is_private else table)
+        self.preprocessing = preprocessing = Preprocessing(ops, region, table, radius)
+        if preprocessing.blocking:
+            raise UnsupportedModelError(preprocessing.blocking.reason)
+        preprocessing.check_threat(None if is_private else table)
         # The user's rule sees a whole batch, so it could tie the rows together.
-        self._heeds_rule = resolved.has_rule and not is_private
-        self._hold(table, device, reading.has_gaps)
+        self._heeds_rule = region.has_rule and not is_private
+        self._hold(table, device, preprocessing.has_missing)
         self._row = table.take(np.arange(1))
         self._units: list[Factor] = []
-        self.factors = [flush_underflow(to_tensor(f, device)) for f in reading.factors]
-        self.is_lopsided = resolved.classes is not None or bool(
-            resolved.direction.any()
-        )
+        self.factors = [
+            flush_underflow(to_tensor(f, device)) for f in preprocessing.factors
+        ]
+        self.is_lopsided = region.classes is not None or bool(region.direction.any())
         self.attacks = None
-        if resolved.classes is not None:
-            attacking = resolved.attacking(as_named(classes, resolved.classes))
+        if region.classes is not None:
+            attacking = region.attacking(as_named(classes, region.classes))
             self.attacks = to_tensor(attacking, device, torch.bool)
         if self.codes is not None:
             self.measure_swaps(self._row)
         # Settled once and from the bounds alone: no batch then reads from the device,
         # and no row's attack depends on another row.
-        lowest = to_tensor(
-            np.maximum(resolved.low, -1e30)[None], device, self.raw.dtype
-        )
+        lowest = to_tensor(np.maximum(region.low, -1e30)[None], device, self.raw.dtype)
         self.n_sorted = [
-            Box(resolved, lowest.dtype, device).ball(lowest, *budget).count_sorted()
+            Box(region, lowest.dtype, device).ball(lowest, *budget).count_sorted()
             if lowest.numel()
             else 1
             for budget in self.budgets
         ]
 
-    def _hold(self, table: Rows, device: torch.device, has_gaps: bool) -> None:
-        reading, threat = self.preprocessing, self.preprocessing.threat
-        self.raw = _movable_values(reading, table, device)
+    def _hold(self, table: Rows, device: torch.device, has_missing: bool) -> None:
+        preprocessing, threat = self.preprocessing, self.preprocessing.threat
+        self.raw = _movable_values(preprocessing, table, device)
         self.threat = (
-            threat.at(table, reading.numbers(table)) if threat.varies else threat
+            threat.at(table, preprocessing.numbers(table)) if threat.varies else threat
         )
-        self.box = Box(self.threat, self.raw.dtype, device, has_gaps)
+        self.box = Box(self.threat, self.raw.dtype, device, has_missing)
         self.table = table if self._heeds_rule else None
         self.codes = None
-        if sum(reading.swaps.sizes):
+        if sum(preprocessing.swaps.sizes):
             # A category that the encoder does not know has no measured effect.
-            codes = reading.swaps.codes(table)
+            codes = preprocessing.swaps.codes(table)
             self.codes = to_tensor(
                 np.where(codes < 0, MISSING, codes), device, torch.long
             )
@@ -111,7 +109,7 @@ class Adversary:
     def on(self, table: Rows) -> Self:
         """Return a copy that attacks these rows, which `augment` made."""
         other = copy(self)
-        other._hold(table, self.raw.device, has_gaps=True)
+        other._hold(table, self.raw.device, has_missing=True)
         if other.raw.shape[1]:
             try:
                 values = other.raw.numpy(force=True)
@@ -124,8 +122,8 @@ class Adversary:
 
     def mean_slopes(self, norm: str, radius: float) -> Tensor:
         """Return how far a move of 1 takes the input of each factor, on average."""
-        ball, bends = self._some_rows(norm, radius)
-        slopes = getattr(bends, "gain", torch.ones_like(ball.low))
+        ball, paths = self._some_rows(norm, radius)
+        slopes = getattr(paths, "gain", torch.ones_like(ball.low))
         return slopes.abs().mean(dim=0).float()
 
     def mean_moves(self) -> Factor:
@@ -140,8 +138,8 @@ class Adversary:
         if is_alike or not len(threat.movable):
             return None
         ends = [
-            torch.maximum(*(bends.change(u).abs() for u in (ball.low, ball.high)))
-            for ball, bends in starmap(self._some_rows, self.budgets)
+            torch.maximum(*(paths.change(u).abs() for u in (ball.low, ball.high)))
+            for ball, paths in starmap(self._some_rows, self.budgets)
         ]
         reach = torch.stack(ends).mean(dim=1).amax(dim=0).numpy(force=True)
         moves = sparse.diags_array(reach.astype(np.float64), format="csr")
@@ -160,7 +158,7 @@ class Adversary:
         positions = np.linspace(0, len(self.raw) - 1, count).astype(int)
         rows = torch.from_numpy(positions).to(self.raw.device)
         ball = self.box[rows].ball(raw := self.raw[rows], norm, radius)
-        return ball, self.preprocessing.bends(self.threat[positions], raw, ball)
+        return ball, self.preprocessing.paths(self.threat[positions], raw, ball)
 
     def measure_swaps(self, row: Rows) -> None:
         """Find the effect of each category on this row, for all rows to share."""
@@ -216,13 +214,13 @@ class Adversary:
             if attacks is not None:
                 ball = replace(ball, low=ball.low * attacks, high=ball.high * attacks)
             # The search follows the paths' mean slopes; the result is on the real ones.
-            bends = self.preprocessing.bends(threat, raw, ball)
+            paths = self.preprocessing.paths(threat, raw, ball)
             if ball.low.dtype != torch.float32:
                 ball = ball.to(torch.float32)
             slopes = LocalModel(
-                model.origin, model.factors, model.head, bends.linearised()
+                model.origin, model.factors, model.head, paths.linearised()
             )
-            moved = LocalModel(features, self.factors, model.head, bends).features
+            moved = LocalModel(features, self.factors, model.head, paths).features
             moves = [ball.round(search(slopes, ball, labels))]
             if self.is_lopsided:
                 moves.append(ball.round_inside(LineSearch()(slopes, ball, labels)))
@@ -249,11 +247,11 @@ class Adversary:
         is no move.
         """
         assert self.table is not None
-        positions, reading = rows.numpy(force=True), self.preprocessing
+        positions, preprocessing = rows.numpy(force=True), self.preprocessing
         table, threat = self.table.take(positions), self.threat[positions]
         X, swapped = (
-            reading.numbers(table),
-            reading.swaps.apply(table, swaps.numpy(force=True)),
+            preprocessing.numbers(table),
+            preprocessing.swaps.apply(table, swaps.numpy(force=True)),
         )
         best = tries[-1][1] - effect
         for u, features in reversed(tries):
@@ -299,13 +297,17 @@ def _local_model(
 
 
 def _movable_values(
-    reading: Preprocessing, table: Rows, device: torch.device
+    preprocessing: Preprocessing, table: Rows, device: torch.device
 ) -> Tensor:
     """Keep the table's own precision, and its memory where that can be shared."""
-    is_whole = len(reading.threat.movable) == table.width and not table.is_frame
-    if is_whole and table.data.dtype != object and not reading.marks_gaps_by_number:
+    is_whole = len(preprocessing.threat.movable) == table.width and not table.is_frame
+    if (
+        is_whole
+        and table.data.dtype != object
+        and not preprocessing.marks_missing_by_number
+    ):
         values = dense(table.data, np.result_type(table.data.dtype, np.float32))
     else:
-        values = reading.numbers(table)
+        values = preprocessing.numbers(table)
     dtype = torch.float32 if values.dtype == np.float32 else torch.float64
     return to_tensor(values, device, dtype)

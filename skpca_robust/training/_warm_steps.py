@@ -35,10 +35,9 @@ def check_same_steps(before: dict[str, str], now: dict[str, str]) -> None:
     if before and changed:
         raise ValueError(
             f"warm_start cannot go on: {changed[0]} has been fitted anew, and gives other "
-            "features than the network learned. Unless this is a skpca_robust.Pipeline, "
-            "which puts it back, the pipeline now predicts wrongly: reload it, or refit it "
-            "with warm_start=False. To go on training, wrap the step in "
-            "sklearn.frozen.FrozenEstimator after the first fit."
+            "features. Unless this is a skpca_robust.Pipeline, the pipeline now predicts "
+            "wrongly: reload it, or refit with warm_start=False. To continue training, "
+            "wrap the step in sklearn.frozen.FrozenEstimator after the first fit."
         )
 
 

@@ -25,9 +25,9 @@ class SchemaEncoder(TransformerMixin, BaseEstimator):
     costs no privacy. A pipeline with it can be attacked, proved and exported.
 
     The output is dense float64. First come the ranges, each clipped and scaled to
-    [0, 1], with 0 for a gap. Then comes a mark for the gaps of each column. Last come the
-    categories, one-hot, with no 1 for a gap or for a value that is not listed. In a range,
-    text that is no number counts as a gap.
+    [0, 1], with 0 for a missing value. Then comes a missing indicator for each column. Last
+    come the categories, one-hot, with no 1 for a missing value or for a value that is not
+    listed. In a range, text that is no number counts as a missing value.
 
     Parameters
     ----------
@@ -171,7 +171,7 @@ class SchemaEncoder(TransformerMixin, BaseEstimator):
 def _table(X: Any) -> Rows:
     if is_frame(X := unbatched(X)):
         return Rows(X)
-    # NumPy would pick a list's dtype from its values, and spell its gaps as text.
+    # NumPy would pick a list's dtype from its values, and spell its missing values as text.
     X = (
         X
         if sparse.issparse(X) or hasattr(X, "__array__")
@@ -202,7 +202,7 @@ def _checked_categories(key: Any, declared: Any) -> list[Any]:
     if not values or len(kept) < len(values):
         raise ValueError(
             f"schema needs (low, high) for column {key!r}, or a list of distinct words or "
-            "numbers. Leave gaps out of it: they get a mark of their own."
+            "numbers. Leave missing values out of it: they get a mark of their own."
         )
     is_pair = len(values) == 2 and all(isinstance(value, Real) for value in values)
     if is_pair and {*values} != {0, 1} and not is_surely_categories:

@@ -13,7 +13,7 @@ from ..data._rows import Rows
 
 @dataclass(frozen=True)
 class Ranges:
-    """Takes each range to [0, 1], in float64. A gap becomes 0."""
+    """Takes each range to [0, 1], in float64. A missing value becomes 0."""
 
     low: np.ndarray
     high: np.ndarray
@@ -31,7 +31,7 @@ class Ranges:
 
 @dataclass(frozen=True)
 class MissingFlags:
-    """Marks the gaps. Among the first `n_ranges` columns, so is what is no number.
+    """Marks what is missing. Among the first `n_ranges` columns, so is what is no number.
 
     `words` are the categories of the others.
     """
@@ -41,7 +41,7 @@ class MissingFlags:
     words: Sequence[Any]
 
     def transform(self, X: Any) -> np.ndarray:
-        """Return 1 for each gap."""
+        """Return 1 for each missing value."""
         table, marks = Rows(X), np.empty((len(X), self.width))
         if self.n_ranges:
             marks[:, : self.n_ranges] = np.isnan(
@@ -91,7 +91,7 @@ def _or(default: Any, function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _cells(table: Rows, position: int) -> Sequence[Any]:
-    """Return a column, with None for a gap. pandas.NA in an array is neither 0 nor 1."""
+    """Return a column, None where missing. pandas.NA in an array is neither 0 nor 1."""
     data = table.data
     cells = (
         plain_cells(data, position) if table.is_frame else data[:, position].tolist()

@@ -55,7 +55,7 @@ def certify_affine(
     gain = first.new_ones(len(ball.low), 1) if model.gain is None else model.gain
     (error,) = LinearBounds(model, ball, first).errors
     leads = criterion.each(model.origin)
-    level = leads + criterion.error(error) + criterion.doubt
+    level = leads + criterion.error(error) + criterion.tolerance
     # Most targets fall short even without the box.
     reach = ball.radius * gain.abs().amax(1, keepdim=True) * (1 + OWN_ROUNDING)
     is_unknown = ~(level + reach * criterion.slopes(first, ball.dual_order) < 0)
@@ -116,7 +116,7 @@ def _leads(bounds: LinearBounds, criterion: Criterion, u: Tensor) -> Tensor:
 def _is_hopeful(bounds: LinearBounds, criterion: Criterion) -> Tensor:
     """Mark the rows that do not meet the criterion, can move, and have finite errors."""
     ball = bounds.ball
-    is_kept = _leads(bounds, criterion, 0 * ball.low).amax(dim=1) < -criterion.doubt
+    is_kept = _leads(bounds, criterion, 0 * ball.low).amax(dim=1) < -criterion.tolerance
     is_finite = torch.cat(bounds.errors, dim=1).isfinite().all(dim=1)
     return is_kept & is_finite & (ball.high > ball.low).any(dim=1)
 

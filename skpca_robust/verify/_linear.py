@@ -79,11 +79,11 @@ class LinearBounds:
         return part
 
     def margins(self, criterion: Criterion) -> Tensor:
-        """Bound each margin from above, with the criterion's doubt."""
+        """Bound each margin from above, with the criterion's tolerance."""
         weights = criterion.all_weights(self.errors[-1])
         parts = weights.split(max(1, MOST_DENSE // (len(weights) * self._widest)), 1)
         bounds = [self._upper_bound(part, self.ball.support) for part in parts]
-        return criterion.add_offsets(torch.cat(bounds, dim=1)) + criterion.doubt
+        return criterion.add_offsets(torch.cat(bounds, dim=1)) + criterion.tolerance
 
     def is_unstable(self, depth: int) -> Tensor:
         """Mark the ReLUs of a hidden layer whose input may have either sign."""

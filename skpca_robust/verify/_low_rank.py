@@ -226,7 +226,7 @@ class Ascent:
             )
         push = push * width
         scale = (push.abs() * (slope > 0)).sum(dim=1, keepdim=True).clamp_min(1e-300)
-        constant = (contrast @ bias + offset)[:, None] + criterion.doubt
+        constant = (contrast @ bias + offset)[:, None] + criterion.tolerance
         self.push, self.constant = cast((push / scale)[:, None], constant / scale)
         self.scale = scale.to(self.push.device)
 

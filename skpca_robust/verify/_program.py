@@ -163,7 +163,7 @@ class Program:
         objective = self._outputs @ weights
         harm = self._active_error @ abs(self._active_weight @ weights)
         objective[0] += harm + self._output_error[0].numpy() @ abs(weights)
-        objective[0] += offset + criterion.doubt
+        objective[0] += offset + criterion.tolerance
         last = self._layers[-1]
         inputs = last.inputs.copy()
         inputs[0] += np.sign(objective[len(inputs) :]) * self._unstable_error

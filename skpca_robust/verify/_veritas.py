@@ -69,7 +69,7 @@ class _Pruned:
                 cells.base
             )
             errors += OWN_ROUNDING * torch.from_numpy(sizes)
-        self.bars = criterion.error(errors).numpy() + criterion.doubt
+        self.bars = criterion.error(errors).numpy() + criterion.tolerance
 
     def trees(self, veritas: Any, row: int, target: int) -> Any:
         """Return the margin of one target in one row, as Veritas takes it."""

@@ -85,7 +85,7 @@ def test_foolbox_gets_finite_bounds_where_columns_differ():
     assert RobustnessScorer(threat=threat, attack=attack)(MODEL, X, Y) <= exact + 0.05
 
 
-def test_foolbox_works_behind_a_bend():
+def test_foolbox_works_behind_a_monotone_transform():
     model = make_pipeline(FunctionTransformer(np.log1p), clone(MODEL)).fit(X, Y)
     attack = import_foolbox().attacks.LinfPGD(
         rel_stepsize=1, steps=2, random_start=False

@@ -89,7 +89,7 @@ def test_plain_steps_toward_every_class_find_no_more(flat, rows, container):
 @pytest.mark.parametrize("norm", ["l1", "l2", "linf"])
 @pytest.mark.parametrize("cliff", [0.6, 1.05])
 def test_a_cliff_beyond_a_slope_that_leads_elsewhere(norm, cliff):
-    """The rival gains 2% of its deficit along `a`, and all of it far along `b`."""
+    """The other class gains 2% of its deficit along `a`, and all of it far along `b`."""
     a, b = np.kron(np.eye(2), np.ones(128)) * np.tile([1, -1], 128)
     eps = {"l1": 25.6, "l2": 0.2 * 128**0.5, "linf": 0.2}[norm]
     # Either sum can reach 1. Units that are far from on make a blur too wide to see `b`.
@@ -104,7 +104,7 @@ def test_a_cliff_beyond_a_slope_that_leads_elsewhere(norm, cliff):
 
 
 @pytest.mark.parametrize(("norm", "eps"), THREATS)
-def test_more_effort_only_adds_broken_rows_whatever_the_batch(
+def test_more_effort_only_adds_fooled_rows_whatever_the_batch(
     flat, rows, norm, eps, monkeypatch
 ):
     # Only the rounds that are added while many rows still fall depend on the others.
@@ -190,14 +190,14 @@ def test_the_published_network(real_data):
         assert robust[saved["verdict"][part] == "holds"].all()
 
 
-def test_a_last_resort_goes_on_while_it_still_breaks_rows(flat, rows, monkeypatch):
+def test_a_last_resort_goes_on_while_it_still_fools_rows(flat, rows, monkeypatch):
     scorer = RobustnessScorer("l2", 1.0, attack=MarginAttack(restarts=0))
     longer = scorer(from_torch(flat), *rows)
     monkeypatch.setattr("skpca_robust.attacks._roaming._MANY_ROWS", np.inf)
     assert longer < scorer(from_torch(flat), *rows) - 0.01
 
 
-def test_rows_with_no_gradient_are_broken_all_the_same(rows):
+def test_rows_with_no_gradient_are_fooled_all_the_same(rows):
     """No unit is on at the fifth of the rows that are darkest, but one pixel can tip it."""
     X = rows[0]
     cut = np.quantile(X.sum(axis=1), 0.2)
@@ -212,7 +212,7 @@ def test_rows_with_no_gradient_are_broken_all_the_same(rows):
 
 
 @pytest.mark.parametrize(("norm", "eps"), [("l1", 1), ("l2", 0.4), ("linf", 0.07)])
-def test_ordinary_networks_raise_no_doubt(model, deep_model, digits, norm, eps):
+def test_ordinary_networks_raise_no_warning(model, deep_model, digits, norm, eps):
     _, X, _, y = digits
     with warnings.catch_warnings():
         warnings.simplefilter("error")

@@ -129,7 +129,7 @@ def test_a_class_between_two_others_is_found_at_any_radius():
     ]
 
 
-def test_more_sampling_only_adds_broken_rows_whatever_the_batch():
+def test_more_sampling_only_adds_fooled_rows_whatever_the_batch():
     model, X, y, units = in_mixed_units(30)
 
     def robust(rows, *effort):

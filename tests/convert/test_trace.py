@@ -56,7 +56,7 @@ JOINED = [
 @pytest.mark.parametrize(
     "step", TRANSFORMERS + JOINED, ids=lambda step: type(step).__name__
 )
-def test_the_reading_gives_the_real_change_within_its_rounding(step, dtype):
+def test_the_graph_gives_the_real_change_within_its_rounding(step, dtype):
     rows, movable = X.astype(dtype), np.array([0, 1, 3])
     is_sparse = getattr(step, "encode", "") == "onehot"
     scale = preprocessing.StandardScaler(with_mean=not is_sparse)
@@ -69,7 +69,7 @@ def test_the_reading_gives_the_real_change_within_its_rounding(step, dtype):
         trace(convert_steps(steps), table, movable) for table in (before, after)
     )
     assert not start.opaque
-    path = start.bends or np.asarray
+    path = start.paths or np.asarray
     ours = chain(
         path(after.numbers(movable)) - path(before.numbers(movable)), start.factors
     )

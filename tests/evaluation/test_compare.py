@@ -101,7 +101,7 @@ def test_open_rows_of_both_models_widen_the_interval(deep_model, digits):
     assert f"{n_open} for 'a', {n_open} for 'b'" in text
 
 
-def test_a_weak_attack_cannot_flatter_a_proved_lead():
+def test_a_weak_attack_cannot_overestimate_a_proved_lead():
     found = compare(attack={"new": idle}, certify=True)
     assert found.lead_interval["new"][0] <= compare().lead_interval["new"][0]
 

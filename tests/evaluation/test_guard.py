@@ -47,11 +47,13 @@ def guarded(model, threat, rows=X):
 def has_origin(model, threat, rows):
     copies, origins = neighbours(rows, [*JOBS, "never seen"])
     theirs = model.predict(origins)
-    is_rival = (theirs != model.predict(copies)) & np.isin(
+    is_other_class = (theirs != model.predict(copies)) & np.isin(
         theirs, threat.classes or theirs
     )
     return (
-        (is_rival & reaches(threat, origins, copies)).reshape(len(rows), -1).any(axis=1)
+        (is_other_class & reaches(threat, origins, copies))
+        .reshape(len(rows), -1)
+        .any(axis=1)
     )
 
 
@@ -293,7 +295,7 @@ def test_the_scorer_sees_through_a_guard():
     assert scorer(guarded(model, threat), X, Y) == scorer(model, X, Y) > 0
 
 
-def test_a_doubt_from_fit_outlasts_saving_and_other_dtypes():
+def test_an_opaque_reason_from_fit_outlasts_saving_and_other_dtypes():
     rows = pd.DataFrame({"a": np.arange(40.0), "b": [np.nan, 1, 2, 9] * 10})
     fill = FunctionTransformer(fill_from_the_batch)
     model = make_pipeline(

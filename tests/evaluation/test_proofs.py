@@ -44,7 +44,7 @@ def test_both_sides_are_reported(deep_model, digits):
     assert RobustnessScorer("l1", 1.0).evaluate(model, *rows).certified is None
 
 
-def test_a_counterexample_from_the_proof_breaks_a_row_that_the_attack_missed(moons):
+def test_a_counterexample_from_the_proof_fools_a_row_that_the_attack_missed(moons):
     def idle(module, X, y, *, norm, eps):
         return X
 

@@ -331,7 +331,7 @@ def test_a_matrix_comes_back_as_it_came(form):
     assert 0 < result.robust_accuracy < result.accuracy
 
 
-def test_a_number_that_marks_gaps_stays_or_is_refused():
+def test_a_number_that_marks_missing_values_stays_or_is_refused():
     X = np.r_[np.linspace(0, 0.4, 30), np.linspace(0.6, 1, 30), [-1] * 4][:, None]
     y = X[:, 0] > 0.5
     model = make_pipeline(SimpleImputer(missing_values=-1), LogisticRegression(C=99))

@@ -48,7 +48,7 @@ def test_adversarial_rows_are_valid_and_fool_predict(
 
 
 @pytest.mark.parametrize(("norm", "eps"), THREATS)
-def test_auto_breaks_every_row_that_foolbox_does(model, rows, norm, eps):
+def test_auto_fools_every_row_that_foolbox_does(model, rows, norm, eps):
     ours, theirs = (
         RobustnessScorer(norm, eps, attack=attack).evaluate(model, *rows).robust
         for attack in ("auto", "foolbox")
@@ -78,7 +78,7 @@ def test_the_scale_of_the_logits_does_not_matter(model, rows, norm, eps, factor)
 
 
 @pytest.mark.parametrize(("norm", "eps"), THREATS)
-def test_more_effort_only_adds_broken_rows(model, rows, norm, eps):
+def test_more_effort_only_adds_fooled_rows(model, rows, norm, eps):
     masks = [
         RobustnessScorer(norm, eps, attack=MarginAttack(*effort))
         .evaluate(model, *rows)
@@ -140,7 +140,7 @@ def test_cost_is_capped_with_many_classes(monkeypatch):
         monkeypatch, lambda: RobustnessScorer(eps=1e-5)(mlp, X, y)
     )
     assert score == 1
-    # One for each of nine rivals, two for the tangents, one for the walk outward, and a
+    # One for each of nine classes, two for the tangents, one for the walk outward, and a
     # round of long jumps for the rows whose tangent misfits.
     assert cost <= 15 * len(X)
 

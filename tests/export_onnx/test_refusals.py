@@ -82,7 +82,7 @@ def test_scores_are_checked_where_there_are_no_probabilities():
         sr.to_onnx(model, rows)
 
 
-def test_wrong_gaps_are_caught_though_the_rows_have_none(monkeypatch):
+def test_wrong_missing_values_are_caught_though_the_rows_have_none(monkeypatch):
     rows = X.assign(word=np.array(["a", "b", "c"])[Y])
     words = sr.make_pipeline(
         SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore")
@@ -91,7 +91,7 @@ def test_wrong_gaps_are_caught_though_the_rows_have_none(monkeypatch):
     model = sr.make_pipeline(step, network()).fit(rows, Y)
     monkeypatch.setattr(_columnwise, "_marker", lambda step: (None, ("",)))
     with pytest.raises(
-        ValueError, match=r"a gap in column 'word'.*'columntransformer'"
+        ValueError, match=r"a missing value in column 'word'.*'columntransformer'"
     ):
         sr.to_onnx(model, rows)
 
@@ -108,10 +108,12 @@ def test_the_step_that_parts_is_named(monkeypatch):
 
 
 @pytest.mark.parametrize("first", [SimpleImputer(strategy="constant"), "passthrough"])
-def test_category_that_is_written_like_a_gap(first):
+def test_category_that_is_written_like_a_missing_value(first):
     rows = pd.DataFrame({"name": ["nan", "ann", np.nan]})
     step = sr.make_pipeline(first, OneHotEncoder()).fit(rows)
-    with pytest.raises(ValueError, match="cannot tell the category 'nan' from a gap"):
+    with pytest.raises(
+        ValueError, match="cannot tell the category 'nan' from a missing value"
+    ):
         sr.to_onnx(step, rows[1:2])
 
 

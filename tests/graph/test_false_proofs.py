@@ -43,7 +43,7 @@ def test_a_frozen_column_of_a_one_hot_group_freezes_no_other():
     assert sr.RobustnessScorer(threat=threat, certify=True)(model, rows[2:], [1]) == 1
 
 
-def test_a_category_that_another_branch_takes_for_a_gap():
+def test_a_category_that_another_branch_takes_for_a_missing_value():
     rows = np.resize([-1, 3, 7], (30, 1))
     union = make_union(OneHotEncoder(), MissingIndicator(missing_values=-1))
     model = make_pipeline(union, LogisticRegression()).fit(rows, rows[:, 0] < 0)
@@ -51,14 +51,14 @@ def test_a_category_that_another_branch_takes_for_a_gap():
     assert not scored(model, rows[:3], rows[[1, 0, 0]], threat).robust.any()
 
 
-def test_a_gap_that_is_a_number_to_another_branch_is_not_proved():
+def test_a_missing_value_that_is_a_number_to_another_branch_is_not_proved():
     union = make_union(SimpleImputer(missing_values=0.0), "passthrough")
     model = make_pipeline(union.fit([[0.0], [1.0]]), line([0, 1], -0.05))
     with pytest.raises(ValueError, match=r"SimpleImputer.*cannot be certified"):
         sr.RobustnessScorer(certify=True)(model, [[0.0]], [0])
 
 
-def test_a_gap_in_single_precision_is_out_of_bounds_for_a_proof():
+def test_a_missing_value_in_single_precision_is_out_of_bounds_for_a_proof():
     rows = np.array([[0.1], [0.15], [0.9]], "f4")
     model = make_pipeline(SimpleImputer(missing_values=0.1).fit(rows), line([1], -0.4))
     with pytest.raises(ValueError, match="where the model jumps"):

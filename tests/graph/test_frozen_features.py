@@ -110,7 +110,7 @@ def test_a_swap_keeps_the_dtype_of_narrow_categories():
     assert result.X_adv.group.cat.categories.dtype == np.int8
 
 
-def test_a_misread_first_row_does_not_set_the_constant(monkeypatch):
+def test_a_wrong_first_row_does_not_set_the_constant(monkeypatch):
     X = pd.DataFrame({"group": GROUP, "amount": AMOUNT})
     model, X = BOOSTERS[0].fit(X, Y), X[AMOUNT == 41]
     monkeypatch.setattr(Trees, "encode", lambda self, rows: rows.floats.clip(1))

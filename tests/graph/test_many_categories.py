@@ -23,7 +23,7 @@ X = pd.DataFrame({f"k{n}": RNG.permutation(1200) % n for n in SIZES})
 
 @pytest.mark.parametrize("max_swaps", [1, 3])
 @pytest.mark.parametrize("is_sparse", [True, False])
-def test_a_linear_model_is_broken_wherever_it_can_be(is_sparse, max_swaps):
+def test_a_linear_model_is_fooled_wherever_it_can_be(is_sparse, max_swaps):
     model = sr.make_pipeline(OneHotEncoder(sparse_output=is_sparse), RidgeClassifier())
     head = model.fit(X, X.k2)[-1]
     head.coef_ = np.random.default_rng(1).normal(size=head.coef_.shape)

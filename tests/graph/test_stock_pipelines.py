@@ -161,18 +161,18 @@ def test_linear_models_are_scored_exactly(norm, eps, n_classes, is_bounded):
     units = np.where(scale > 0, scale, 1)
     expected = [
         all(
-            scores[rival]
+            scores[other]
             - scores[label]
             + best_gain(
-                weights[rival] - weights[label],
+                weights[other] - weights[label],
                 (low - x) / units,
                 (high - x) / units,
                 norm,
                 eps,
             )
             < 0
-            for rival in np.argsort(-scores)
-            if rival != label
+            for other in np.argsort(-scores)
+            if other != label
         )
         for x, label, scores in zip(X, y, logits(X), strict=True)
     ]

@@ -63,7 +63,7 @@ def test_two_sigmoids_that_never_cross_the_threshold(threshold, label):
 
 
 @pytest.mark.parametrize("learned", [True, False])
-def test_a_step_that_fills_gaps_from_its_batch(learned):
+def test_a_step_that_fills_missing_values_from_its_batch(learned):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"k": rng.choice([*"ab"], 200), "x": rng.normal(size=200)})
     y, X.loc[150, "x"] = X.x > 0, np.nan

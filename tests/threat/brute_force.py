@@ -104,8 +104,10 @@ def reaches(threat, X, changed):
     is_allowed = (X[["floor", "price"]] == changed[["floor", "price"]]).all(axis=1)
     missing, lengths = threat.missing or {}, []
     for name in ("a", "b", "job"):
-        is_gap = X[name].isin(gaps := missing.get(name, [])) | changed[name].isin(gaps)
-        is_allowed &= ~is_gap | (X[name] == changed[name])
+        is_missing = X[name].isin(gaps := missing.get(name, [])) | changed[name].isin(
+            gaps
+        )
+        is_allowed &= ~is_missing | (X[name] == changed[name])
     for name in "ab":
         move, share = changed[name] - X[name], (threat.relative or {}).get(name)
         lengths.append((move / (share * X[name].abs() if share else 2)).fillna(0))

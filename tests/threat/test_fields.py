@@ -105,7 +105,7 @@ def test_no_move_ends_on_an_imputers_marker(head, dtype, integer):
     assert result.certified.all()
 
 
-def test_a_marker_may_lie_outside_the_bounds_and_a_gap_opens_a_named_bound():
+def test_a_marker_may_lie_outside_the_bounds_and_a_missing_value_opens_a_named_bound():
     rows = pl.DataFrame({"a": [-9, 1, 1, 1], "cap": [5, None, -9, 1]})
     model = make_pipeline(SimpleImputer().fit(rows), line([1, 0], -1.5))
     threat = sr.Threat(eps=20, mutable=["a"], bounds=(0, "cap"), missing=[-9])
@@ -244,7 +244,7 @@ NAMED = {"mutable": ["a", "job"], "categorical": ["job"]}
         ({"relative": {"job": 0.2}}, "not a mutable numeric"),
         ({"transitions": {"job": ["vet"]}}, "from: "),
         ({"transitions": {"a": {1: [2]}}}, "not in categorical"),
-        ({"transitions": {"job": {"vet": [None]}}}, "makes or fills a gap"),
+        ({"transitions": {"job": {"vet": [None]}}}, "makes or fills a missing value"),
         ({"transitions": {"job": {"vet": ["cook"]}}, "max_swaps": 0}, "allows none"),
         ({"missing": [[-9]]}, "must be a list"),
         ({"valid": True}, "must be a function"),

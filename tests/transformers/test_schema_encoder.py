@@ -189,7 +189,7 @@ def test_the_export_to_onnx_agrees():
 
     encoder = sr.SchemaEncoder(SCHEMA).fit(X)
     assert_transforms(sr.to_onnx(encoder, X[:5]), encoder, X)
-    with pytest.raises(ValueError, match="'None' from a gap"):
+    with pytest.raises(ValueError, match="'None' from a missing value"):
         sr.to_onnx(sr.SchemaEncoder({"job": ["None", "cook"]}).fit(X), X[:5])
 
 

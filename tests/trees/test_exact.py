@@ -63,7 +63,7 @@ def test_values_that_float32_merges(name):
 
 @pytest.mark.parametrize("name", [n for n in TREES if n != "boosting"])
 @pytest.mark.parametrize("is_seen", [True, False])
-def test_gaps_stay_and_go_their_own_way(name, is_seen):
+def test_missing_values_stay_and_go_their_own_way(name, is_seen):
     X, y = table(2)
     whole = X[[*"abc"]]
     X = whole.mask(np.random.default_rng(0).random(whole.shape) < 0.2)

@@ -166,7 +166,7 @@ def test_another_class_is_the_general_criterion_of_its_contrasts():
     )
     eye = torch.eye(3).double()
     weights = eye[(labels[:, None] + torch.tensor([1, 2])) % 3] - eye[labels, None]
-    general = LinearCriterion(weights, torch.zeros(16, 2), doubt=0.05)
+    general = LinearCriterion(weights, torch.zeros(16, 2), tolerance=0.05)
     expected = certify_network(model, ball, OtherClass(labels, 0.05), 8).proved
     assert 0 < expected.sum() < 16
     assert torch.equal(certify_network(model, ball, general, 8).proved, expected)

@@ -28,7 +28,7 @@ _PROBED_ROWS, _PROBED_NUMBERS = 8, 32
 
 
 def check(exported: Exported, estimator: Any, table: Rows) -> None:
-    """Refuse an export that differs on `table`, or once it has gaps and new categories."""
+    """Refuse an export that differs on `table`, missing values or new categories."""
     parts = served_parts(estimator)
     for _, block in table.blocks():
         _compare(exported, parts, block, _answers(parts, block), "")
@@ -40,12 +40,12 @@ def check(exported: Exported, estimator: Any, table: Rows) -> None:
                 expected = _answers(parts, probe)
             except Exception:
                 continue  # The model does not take such rows.
-            _refuse_gaps_in_trees(parts, probe, change)
+            _refuse_missing_in_trees(parts, probe, change)
             _compare(exported, parts, probe, expected, f" with {change}")
 
 
-def _refuse_gaps_in_trees(parts: Parts, probe: Rows, change: str) -> None:
-    """skl2onnx sends a gap right at every node, and few rows reach the deep ones."""
+def _refuse_missing_in_trees(parts: Parts, probe: Rows, change: str) -> None:
+    """skl2onnx sends NaN right at every node, and few rows reach the deep ones."""
     if (
         has_stock_trees(parts.last)
         and np.isnan(transform(parts.steps, probe).floats).any()
@@ -61,11 +61,11 @@ def _probes(table: Rows, count: int | None) -> Iterator[tuple[str, Rows]]:
     few = table.take(sample_rows(len(table), _PROBED_ROWS, 0))
     text, rows = few.text(strict=True), np.arange(len(few))
     for j in sorted({*text, *sample_rows(table.width, count, 0).tolist()}):
-        # Integers become floats, which can hold a gap.
+        # Integers become floats, which can hold a missing value.
         base = (
             few if few.dtypes[j] in "Ofd" else few.with_numbers([j], few.numbers([j]))
         )
-        changes = [("a gap", np.nan), ("an unseen category", UNSEEN)]
+        changes = [("a missing value", np.nan), ("an unseen category", UNSEEN)]
         for change, value in changes[: 1 + (j in text)]:
             values = np.full(len(few), value, object)
             try:
@@ -100,9 +100,8 @@ def _compare(
         place = f"at {step}" if step else f"by the end of {parts.last}"
         raise ValueError(
             f"The export is refused: on rows of X{change}, {fault}. It parts from the "
-            f"model {place}. If the model rounds to float32, give it float64 rows, "
-            "centred and scaled. If a step works in place, set copy=True. If a row lies "
-            "on the boundary between classes, leave it out. Otherwise replace the step."
+            f"model {place}. Set copy=True, give centred and scaled float64 rows, "
+            "leave out rows on the boundary between classes, or replace the step."
         )
 
 

@@ -60,8 +60,8 @@ def convert_classifier(
         is_second = g("GreaterOrEqual", margin, np.array(graph.decision.shift))
         best = g("Cast", is_second, to=TensorProto.INT64)
     # Where predict refuses a row, point beyond the labels, so that this is an error too.
-    doubt = g("ReduceSum", g("Sub", features, features), [1], keepdims=0)
-    best = g("Where", g("IsNaN", doubt), len(labels), best)
+    zero_or_nan = g("ReduceSum", g("Sub", features, features), [1], keepdims=0)
+    best = g("Where", g("IsNaN", zero_or_nan), len(labels), best)
     label = g("Gather", labels, best, name="NaN or infinity reached the classifier")
     if second_method(parts) == "predict_proba":
         return [label, g("Softmax", scores, axis=1)]

@@ -42,15 +42,15 @@ def _keys(categories: np.ndarray, column: Column) -> list[Any]:
     words = [value for value in categories if isinstance(value, str)]
     if words and not column.is_text:
         raise ValueError(
-            f"its categories are words, but {column.label} holds numbers, or only gaps. "
-            "Give rows that show the text."
+            f"its categories are words, but {column.label} holds numbers, or only missing "
+            "values. Give rows that show the text."
         )
     keys = [*map(str, categories)] if column.is_text else [*categories.astype(float)]
     counts = Counter([*map(str, keys), *set(column.filled) & set(words)])
     for key in (key for key, count in counts.items() if count > 1):
         raise ValueError(
-            f"in {column.label}, ONNX cannot tell the category {key!r} from a gap or "
-            "another category that is written alike. Rename it, and refit."
+            f"in {column.label}, ONNX cannot tell the category {key!r} from a missing "
+            "value or another category that is written alike. Rename it, and refit."
         )
     return keys
 
@@ -64,8 +64,8 @@ def _codes(g: Writer, column: Column, keys: list[Any]) -> str:
     # The last entry, which no value equals, wins where no other does.
     votes = g("Add", g.double(is_key), np.r_[np.zeros(len(keys)), 0.5])
     codes = g("ArgMax", votes, axis=1)
-    for gap in np.flatnonzero(np.isnan(keys)):
-        codes = g("Where", g("IsNaN", values), gap, codes)
+    for missing in np.flatnonzero(np.isnan(keys)):
+        codes = g("Where", g("IsNaN", values), missing, codes)
     return codes
 
 

@@ -28,7 +28,8 @@ def to_onnx(estimator: Any, X: Any, *, zipmap: bool = False) -> Any:
         Of this package or of scikit-learn. :doc:`/onnx` lists the steps.
     X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
         Some rows, which give the inputs their names and types. None of their values is
-        stored. onnxruntime runs on them, and on copies with gaps and unseen categories.
+        stored. onnxruntime runs on them, and on copies with missing values and unseen
+        categories.
     zipmap : bool, default=False
         Whether to give each row's probabilities as a dictionary by label, in float32.
 

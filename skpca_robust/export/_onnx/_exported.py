@@ -50,7 +50,7 @@ class Exported:
 
 
 def _inputs(table: Rows) -> dict[str, tuple[str, range]]:
-    """Return the kind and the columns of each input. Integers may have gaps one day."""
+    """Return the kind and the columns of each input. Integers may be missing one day."""
     kinds, text = np.where(table.dtypes == "f", "f", "d"), table.text(strict=True)
     if not (table.is_frame or text):
         return {"X": (str(kinds[0]), range(table.width))}

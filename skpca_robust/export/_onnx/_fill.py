@@ -1,7 +1,7 @@
 """Imputers and indicators.
 
-ONNX has no missing string. A gap in text comes as Python prints it, which is also what
-onnxruntime makes of one in an array of objects.
+ONNX has no missing string. A missing value in text comes as Python prints it, which is also
+what onnxruntime makes of one in an array of objects.
 """
 
 from itertools import groupby
@@ -17,7 +17,8 @@ def write_fill(g: Writer, op: Fill, columns: Columns) -> Columns:
     for word in op.categories:
         if word in op.spellings:
             raise ValueError(
-                f"ONNX cannot tell the category {word!r} from a gap. Rename it, and refit."
+                f"ONNX cannot tell the category {word!r} from a missing value. "
+                "Rename it, and refit."
             )
     result: list[Column] = []
     for run in _runs(op.kept.tolist(), columns):
@@ -27,7 +28,8 @@ def write_fill(g: Writer, op: Fill, columns: Columns) -> Columns:
         elif any(isinstance(fill, str) for fill in fills):
             raise ValueError(
                 f"it fills {part[0].label} with a word, but that holds numbers, or only "
-                "gaps. Impute numbers and text apart, and give rows that show the text."
+                "missing values. Impute numbers and text apart, and give rows that show "
+                "the text."
             )
         else:
             values, fills = g.matrix(part), fills.astype(np.float64)

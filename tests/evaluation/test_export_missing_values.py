@@ -44,7 +44,7 @@ def onnx_labels(model, X, rows):
     ],
     ids=["mean", "indicator", "two fills", "branch", "dropped"],
 )
-def test_a_module_fills_gaps_as_the_pipeline_does(steps, has_rows):
+def test_a_module_fills_missing_values_as_the_pipeline_does(steps, has_rows):
     model = make_pipeline(*steps, StandardScaler(), LogisticRegression()).fit(X, Y)
     torch.save(sr.to_torch(model, X if has_rows else None), saved := io.BytesIO())
     assert b"skpca_robust" not in saved.getvalue()
@@ -52,7 +52,7 @@ def test_a_module_fills_gaps_as_the_pipeline_does(steps, has_rows):
     assert_allclose(logits(module, X).softmax(dim=1), model.predict_proba(X), atol=1e-4)
 
 
-def test_a_gap_that_the_pipeline_refuses_gives_nan():
+def test_a_missing_value_that_the_pipeline_refuses_gives_nan():
     prepare = make_column_transformer((SimpleImputer(), [2]), ("passthrough", [0]))
     module = sr.to_torch(make_pipeline(prepare, LogisticRegression()).fit(X, Y))
     assert logits(module, [[np.nan, 0, 0]]).isnan().all()
@@ -99,7 +99,7 @@ def test_a_row_on_the_threshold_gets_the_class_of_predict(inner, threshold):
     assert onnx_labels(model, rows, tie).tolist() == [1]
 
 
-def test_trees_that_would_send_a_gap_elsewhere_are_refused():
+def test_trees_that_would_send_a_missing_value_elsewhere_are_refused():
     pytest.importorskip("skl2onnx")
     rows = RNG.random((200, 100))
     forest, y = RandomForestClassifier(3, max_depth=2, random_state=0), rows[:, 2] > 0.8

@@ -1,4 +1,4 @@
-"""Attack and certify a block of rows; the pipeline itself confirms each break."""
+"""Attack and certify a block of rows; the model confirms each adversarial example."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from ..graph._ops import Opaque
 from ..graph._predictor import Batch, Predictor
 from ..threat._ball import Ball
 from ..verify._certify import Verdicts
-from ._breaks import Breaks
+from ._adversarials import Adversarials
 from ._families import FAMILIES
 from ._variants import Variants, variants
 
@@ -53,49 +53,51 @@ class Trial(NamedTuple):
     refused: np.ndarray | bool = False
 
 
-class Contest:
-    """A model as it was read, against an attack and a certifier of some `effort`.
+class BlockEvaluator:
+    """A converted model, against an attack and a certifier of some `effort`.
 
-    `seems_exact` holds while every search is one that cannot miss, if the model is as
-    we read it.
+    `seems_exact` holds while every search is one that cannot miss, if the graph is true
+    to the model.
     """
 
     def __init__(
         self,
-        pipeline: Predictor,
+        predictor: Predictor,
         attack: Any,
         context: Context,
         effort: int,
         verbose: bool = False,
     ) -> None:
-        self.pipeline, self.family = pipeline, FAMILIES[pipeline.family]
-        self.threat, self.device = pipeline.threat, pipeline.device
+        self.predictor, self.family = predictor, FAMILIES[predictor.family]
+        self.threat, self.device = predictor.threat, predictor.device
         self.effort, self.verbose, self._seed = effort, verbose, context.seed
         self._is_search = is_search(attack)
         self._is_ours = self._is_search or is_default(attack)
         self._attack = make_attack(attack, context)
-        self.seems_exact = pipeline.claim.level == Level.EXACT
+        self.seems_exact = predictor.claim.level == Level.EXACT
         is_cpu = self.device.type == "cpu"
         n_values, n_rows = (self.family.n_values, _CPU_ROWS) if is_cpu else _GPU_BLOCK
-        self.block_rows = min(max(n_values // pipeline.width, 1), n_rows)
+        self.block_rows = min(max(n_values // predictor.width, 1), n_rows)
 
-    def no_breaks(self, n_rows: int) -> Breaks:
-        """Return a record in which no row is broken yet."""
-        return Breaks.none(n_rows, self.pipeline.preprocessing)
+    def no_adversarials(self, n_rows: int) -> Adversarials:
+        """Return a record with no adversarial example yet."""
+        return Adversarials.none(n_rows, self.predictor.preprocessing)
 
-    def attack(self, block: Block, targets: np.ndarray, limits: Budgets) -> Breaks:
+    def attack(
+        self, block: Block, targets: np.ndarray, limits: Budgets
+    ) -> Adversarials:
         """Attack the rows in the mask `targets`: under each swap, in each norm."""
-        found, pipeline = self.no_breaks(len(targets)), self.pipeline
+        found, predictor = self.no_adversarials(len(targets)), self.predictor
         family = FAMILIES["opaque"] if self._is_search else self.family
-        around = Predictor.around if self._is_search else type(pipeline).around
+        around = Predictor.around if self._is_search else type(predictor).around
         for trial in self._trials(block, targets.copy(), limits, found):
-            model, ball = around(pipeline, trial.batch, trial.norm, trial.radius)
+            model, ball = around(predictor, trial.batch, trial.norm, trial.radius)
             self.seems_exact &= self._is_ours
             self.seems_exact = self.seems_exact and family.cannot_miss(model, ball)
             ball = (
-                pipeline.storable(trial.batch, ball) if family.has_gradients else ball
+                predictor.storable(trial.batch, ball) if family.has_gradients else ball
             )
-            u = self._attack(model, ball, pipeline.margins(trial.batch))
+            u = self._attack(model, ball, predictor.margins(trial.batch))
             self._confirm(trial, u, found)
             if family.has_gradients and trial.batch.clean is not None:
                 self._search_again(trial, u, found)
@@ -106,73 +108,74 @@ class Contest:
         block: Block,
         targets: np.ndarray,
         limits: Budgets,
-        found: Breaks,
+        found: Adversarials,
         is_asked: bool = True,
     ) -> np.ndarray:
         """Return which of `targets` are proved, and add counterexamples to `found`.
 
         If the proof `is_asked` for, a model that fails the conversion check is refused.
         """
-        proved, pipeline = targets.copy(), self.pipeline
+        proved, predictor = targets.copy(), self.predictor
         for trial in self._trials(block, proved, limits, found, True):
             batch = trial.batch._replace(clean=None)
-            model, ball = pipeline.around(batch, trial.norm, trial.radius)
-            checked = self.family.check(pipeline, batch, model, ball)
+            model, ball = predictor.around(batch, trial.norm, trial.radius)
+            checked = self.family.check(predictor, batch, model, ball)
             if isinstance(checked, Opaque):
                 if is_asked:
                     raise UnsupportedModelError(checked.reason)
                 return np.zeros_like(proved)
-            margins = pipeline.margins(batch, pipeline.rule.doubt).cpu()
+            margins = predictor.margins(batch, predictor.decision.tolerance).cpu()
             holds, u = self._certify(*checked, margins)
             proved[trial.rows[~holds.numpy()]] = False
             if not self.family.has_gradients:
                 self._confirm(trial, u, found)
-            elif not pipeline.has_jumps:
-                # Behind bends, a counterexample is one to their relaxation alone.
+            elif not predictor.has_jumps:
+                # Behind monotone transforms, a counterexample is one to the relaxation
+                # alone.
                 self._confirm(trial, ball.round(u.to(self.device)), found)
         return proved
 
     def _trials(
         self,
         block: Block,
-        is_open: np.ndarray,
+        is_unknown: np.ndarray,
         limits: Budgets,
-        found: Breaks,
+        found: Adversarials,
         is_proof: bool = False,
     ) -> Iterator[Trial]:
-        """Yield the rows that are still open, and close those that are found broken."""
-        pipeline = self.pipeline
-        if block.variants and is_open.any():
+        """Yield the rows that are still unknown; unmark each that is fooled."""
+        predictor = self.predictor
+        if block.variants and is_unknown.any():
             rows, swaps, batch = block.variants
-            part = np.flatnonzero(is_open[rows])
+            part = np.flatnonzero(is_unknown[rows])
             todo: Iterable[Variants] = [(rows[part], swaps[part], batch.take(part))]
         else:
-            todo = variants(pipeline, block.batch, is_open, self.block_rows)
+            todo = variants(predictor, block.batch, is_unknown, self.block_rows)
         for rows, swaps, batch in todo:
-            labels = pipeline.labels(batch)
+            labels = predictor.labels(batch)
             batch = batch._replace(predicted=block.batch.predicted[rows])
-            is_flipped = pipeline.are_wins(batch, labels)
+            is_flipped = predictor.are_wins(batch, labels)
             if is_proof:  # It ignores the threat's rule.
-                is_open[rows[is_flipped]] = False
-            if batch.threat.has_rule or pipeline.goals is not None:
+                is_unknown[rows[is_flipped]] = False
+            if batch.threat.has_rule or predictor.goals is not None:
                 batch = batch._replace(clean=block.batch.table.take(rows))
-            is_won = pipeline.counts(batch, batch.table, labels)
+            is_won = predictor.counts(batch, batch.table, labels)
             found.add(rows[is_won], swaps[is_won])
-            is_open &= ~found.broken
+            is_unknown &= ~found.is_fooled
             for norm, radii in limits if len(self.threat.movable) else ():
-                radius = np.broadcast_to(np.float64(radii), len(is_open))[rows, None]
-                if len(part := np.flatnonzero(is_open[rows] & (radius[:, 0] > 0))):
+                radius = np.broadcast_to(np.float64(radii), len(is_unknown))[rows, None]
+                if len(part := np.flatnonzero(is_unknown[rows] & (radius[:, 0] > 0))):
                     chosen = rows[part], swaps[part], batch.take(part)
                     yield Trial(*chosen, norm, radius[part], is_flipped[part])
-                    is_open &= ~found.broken
+                    is_unknown &= ~found.is_fooled
 
-    def _search_again(self, trial: Trial, u: torch.Tensor, found: Breaks) -> None:
-        """Ask `predict` for another break, where the threat's rule refused the first."""
+    def _search_again(self, trial: Trial, u: torch.Tensor, found: Adversarials) -> None:
+        """Ask `predict` for another example, where the threat's rule refused the first."""
         is_refused = u.numpy(force=True).any(axis=1) | trial.refused
-        if len(part := np.flatnonzero(is_refused & ~found.broken[trial.rows])):
+        if len(part := np.flatnonzero(is_refused & ~found.is_fooled[trial.rows])):
             batch, radius = trial.batch.take(part), trial.radius[part]
-            model, ball = Predictor.around(self.pipeline, batch, trial.norm, radius)
-            margins, refused = self.pipeline.margins(batch), u[part].to(ball.low)
+            model, ball = Predictor.around(self.predictor, batch, trial.norm, radius)
+            margins, refused = self.predictor.margins(batch), u[part].to(ball.low)
             u = attack_within_rule(self._seed, model, ball, margins, refused)
             again = Trial(
                 trial.rows[part], trial.swaps[part], batch, trial.norm, radius
@@ -189,12 +192,12 @@ class Contest:
                 bar.update(len(rows))
         return Verdicts(*map(torch.cat, zip(*verdicts, strict=True)))
 
-    def _confirm(self, trial: Trial, u: torch.Tensor, found: Breaks) -> None:
+    def _confirm(self, trial: Trial, u: torch.Tensor, found: Adversarials) -> None:
         """Record the moves `u` on which the pipeline's own `predict` changes its mind."""
         if len(part := np.flatnonzero(u.numpy(force=True).any(axis=1))):
             moves = u.numpy(force=True)[part].astype(np.float64)
             batch, radius = trial.batch.take(part), trial.radius[part]
-            is_won, values = self.pipeline.try_moves(batch, moves, trial.norm, radius)
+            is_won, values = self.predictor.try_moves(batch, moves, trial.norm, radius)
             found.add(
                 trial.rows[part][is_won], trial.swaps[part][is_won], values[is_won]
             )

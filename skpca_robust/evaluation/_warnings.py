@@ -33,9 +33,9 @@ def warn_if_constant(answers: Counter[Any], y: np.ndarray) -> None:
 
 
 def warn_of_weak_attack(attack: Any, norms: list[str]) -> None:
-    """Warn of a protocol that is known to overstate."""
+    """Warn of a protocol that is known to overestimate."""
     if isinstance(attack, str) and attack == "foolbox" and "l1" in norms:
         _warn(
-            "In L1, attack='foolbox' overstates robust accuracy by tens of points. Use it "
-            "only to compare with Al-Najjar and Megyeri, and report attack='auto'."
+            "In L1, attack='foolbox' overestimates robust accuracy by tens of points. Use "
+            "it only to compare with Al-Najjar and Megyeri, and report attack='auto'."
         )

@@ -1,4 +1,4 @@
-"""The record of broken rows, and the adversarial rows that it stands for."""
+"""The adversarial examples found so far, and the table that they stand for."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,39 +12,41 @@ from ..graph._swaps import KEEP
 
 
 @dataclass
-class Breaks:
-    """For each broken row, its movable values (NaN where unchanged) and its swap."""
+class Adversarials:
+    """For each fooled row, its movable values (NaN where unchanged) and its swap."""
 
-    broken: np.ndarray
+    is_fooled: np.ndarray
     values: np.ndarray
     swaps: np.ndarray
 
     @classmethod
-    def none(cls, n_rows: int, reading: Preprocessing) -> Self:
-        """Return a record in which no row is broken yet."""
+    def none(cls, n_rows: int, steps: Preprocessing) -> Self:
+        """Return a record with no adversarial example yet."""
         return cls(
             np.zeros(n_rows, dtype=bool),
-            np.full((n_rows, len(reading.threat.movable)), np.nan),
-            np.full((n_rows, len(reading.swaps.groups)), KEEP),
+            np.full((n_rows, len(steps.threat.movable)), np.nan),
+            np.full((n_rows, len(steps.swaps.groups)), KEEP),
         )
 
     def add(self, rows: np.ndarray, swaps: np.ndarray, values: Any = None) -> None:
-        """Record these breaks; of a row that repeats, the first."""
+        """Record these examples; of a row that repeats, the first."""
         rows, first = np.unique(rows, return_index=True)
-        self.broken[rows], self.swaps[rows] = True, swaps[first]
+        self.is_fooled[rows], self.swaps[rows] = True, swaps[first]
         self.values[rows] = np.nan if values is None else values[first]
 
-    def update(self, rows: Any, other: "Breaks", chosen: Any = slice(None)) -> None:
+    def update(
+        self, rows: Any, other: "Adversarials", chosen: Any = slice(None)
+    ) -> None:
         """Overwrite `rows` with the `chosen` rows of `other`."""
         for name, values in vars(self).items():
             values[rows] = getattr(other, name)[chosen]
 
     def applied(
-        self, table: Rows, rows: np.ndarray, reading: Preprocessing, as_array: bool
+        self, table: Rows, rows: np.ndarray, steps: Preprocessing, as_array: bool
     ) -> Any:
-        """Return `rows` of `table` with each break made: like it, or as floats."""
-        threat = reading.threat
-        moved = reading.swaps.apply(table.take(rows), self.swaps)
+        """Return `rows` of `table` with each example in place: like it, or as floats."""
+        threat = steps.threat
+        moved = steps.swaps.apply(table.take(rows), self.swaps)
         moved = moved.with_numbers(threat.movable, self.values, threat.is_integer)
         if not as_array or moved.text():
             return moved.data
