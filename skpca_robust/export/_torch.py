@@ -102,7 +102,8 @@ def _check_against_predict(graph: Graph, layers: nn.Module, table: Rows) -> None
         raise ValueError(
             f"On the rows of X, float32 layers do not give what {culprit} "
             "gives. Look for a step that works in place, a whitened component with no "
-            "variance, a threshold near 0 or 1, or a column to centre, such as a timestamp."
+            "variance, a threshold within rounding of 0 or 1, or a large column, such as "
+            "a timestamp: centre it."
         )
 
 

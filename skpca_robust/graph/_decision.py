@@ -1,7 +1,7 @@
 """How scores become a class."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ class Decision:
     labels: Any
     shift: float | None = None
     tolerance: float = 0.0
-    dtype: np.dtype = np.dtype("f")
+    dtype: np.dtype = field(default=np.dtype("f"))
     own_scores: Callable[[Rows], np.ndarray] = Rows.numbers
     are_probabilities: bool = False
 

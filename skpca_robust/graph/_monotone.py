@@ -1,7 +1,7 @@
 """Increasing functions of single raw columns, computed by the steps themselves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ class Stage:
     inputs: np.ndarray
     outputs: np.ndarray
     labels: list[Any]
-    dtype: np.dtype = np.dtype("d")
+    dtype: np.dtype = field(default=np.dtype("d"))
     slack: float = 0.0
     shift: Any = 0.0
     sums: Factor | None = None

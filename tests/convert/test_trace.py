@@ -123,7 +123,7 @@ def test_a_wrapper_with_its_own_predict_earns_neither_exact_nor_a_certificate():
         Lenient([("s", SCALE), ("m", LogisticRegression())]).fit(X, y)
     )
     assert not sr.RobustnessScorer(threat=threat).evaluate(model, X, y).exact
-    with pytest.raises(sr.UnsupportedModelError, match="Lenient.*cannot be certified"):
+    with pytest.raises(sr.UnsupportedModelError, match=r"Lenient.*cannot be certified"):
         sr.RobustnessScorer(threat=threat, certify=True)(model, X, y)
 
 
