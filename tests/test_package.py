@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from sklearn.utils import all_estimators
 
 import skpca_robust
 from skpca_robust.__main__ import main
@@ -58,6 +59,46 @@ def test_imports_point_down(layer):
                 imported.add((node.module or "skpca_robust").split(".")[0])
     assert imported
     assert not imported & {"skpca_robust", *LAYERS[: LAYERS.index(layer)]}
+
+
+# The quick start builds a search, and training subclasses a pipeline and a skorch net.
+BUILT = {
+    "__main__.py": {"GridSearchCV", "Pipeline"},
+    "export": {"LabelEncoder"},  # ONNX has an operator of this name.
+    "training": {"Pipeline", "NeuralNet", "NeuralNetClassifier"},
+}
+
+
+def third_party_names(path, classes):
+    """Yield each class that the code names, also in a string that stands for one."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    ours = {
+        alias.name
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ImportFrom) and node.level
+        for alias in node.names
+    }
+    for node in ast.walk(tree):
+        for field in ("id", "attr", "name", "value"):
+            if isinstance(name := getattr(node, field, None), str):
+                yield from {name.rpartition(".")[2]} & classes - ours
+
+
+def test_only_convert_names_another_librarys_steps_and_classifiers():
+    classes = {name for name, _ in all_estimators()}
+    classes |= {"LGBMClassifier", "XGBClassifier", "XGBRFClassifier", "NeuralNet"}
+    classes |= {"NeuralNetClassifier", "NeuralNetBinaryClassifier"}
+    named = {
+        path.relative_to(SOURCE): {*third_party_names(path, classes)}
+        for path in SOURCE.rglob("*.py")
+        if path.name != "__init__.py"
+    }
+    assert "StandardScaler" in named[Path("convert/_columnwise.py")]
+    assert {
+        path: names
+        for path, names in named.items()
+        if path.parts[0] != "convert" and names - BUILT.get(path.parts[0], set())
+    } == {}
 
 
 @pytest.mark.parametrize("name", skpca_robust.__all__)

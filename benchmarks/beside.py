@@ -1,0 +1,148 @@
+"""One checkout beside another, on the other benchmarks' models and rows.
+
+Both get each job at the same time, on a core each. The models are trained once, here.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import joblib
+import pandas as pd
+from scipy.stats import gmean
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import train_test_split
+from tqdm.auto import tqdm
+
+import skpca_robust as sr
+
+from . import certificates, guard, hard_networks, scoring, tables, trees
+from ._models import PLAIN, THREATS, images
+from ._results import report
+
+N_PROVED_ROWS = 200
+
+
+def on_images():
+    for model in scoring.MODELS:
+        X, y = (part[: scoring.N_ROWS] for part in images(model.dataset)[1::2])
+        for norm, eps in THREATS.items():
+            given = scoring.trained(model), X, y
+            yield "scoring", "score", given, {"norm": norm, "eps": eps}
+    for network in hard_networks.NETWORKS:
+        X, y = (part[: hard_networks.N_ROWS] for part in images(network.dataset)[1::2])
+        model, _ = hard_networks.hard_network(*network[1:])
+        for norm, eps in hard_networks.THREATS.items():
+            yield "hard networks", "score", (model, X, y), {"norm": norm, "eps": eps}
+    for line in certificates.lines():
+        X, y = (part[:N_PROVED_ROWS] for part in images(line.dataset)[1::2])
+        settings = {"norm": line.norm, "eps": THREATS[line.norm], "certify": True}
+        yield (
+            "certificates",
+            "score",
+            (certificates.trained(*line[:-1]), X, y),
+            settings,
+        )
+
+
+def on_credit():
+    table, status = tables.credit()
+    X, rows, y, labels = train_test_split(table, status, test_size=1000, random_state=0)
+    for head in tables.HEADS.values():
+        model = tables.pipeline(head).fit(X, y)
+        for certify in (False, True):
+            settings = {"threat": tables.THREAT, "certify": certify}
+            yield "tables", "score", (model, table, status), settings
+    yield "ONNX", "export", (model, rows), {}
+    for model in guard.MODELS.values():
+        given = FrozenEstimator(clone(model).fit(X, y)), X, y, guard.THREAT
+        yield "guard", "guard", (*given, rows, len(rows)), {}
+        yield "guard, row by row", "guard", (*given, rows[:50], 1), {}
+
+    numbers = list(X.select_dtypes("number"))
+    coded = table.astype(dict.fromkeys(table.columns.drop(numbers), "category"))
+    fitted, scored = coded.loc[X.index], coded.loc[rows.index[:500]]
+    y, labels = (y == "bad") * 1, (labels[:500] == "bad") * 1
+    limits = {"bounds": (0, None), "feature_scale": X[numbers].std().to_dict()}
+    for booster in trees.BOOSTERS.values():
+        given = clone(booster).fit(fitted, y), scored, labels
+        for eps in (0.1, 0.25):
+            threat = sr.Threat(eps=eps, mutable=numbers, **limits)
+            yield "trees", "score", given, {"threat": threat, "certify": True}
+    model = clone(trees.BOOSTERS["LightGBM"]).fit(X[numbers], y)
+    for norm, width, eps in [("linf", 2, 0.4), ("l2", 5, 0.3), ("l1", 5, 0.5)]:
+        threat = sr.Threat(norm, eps, mutable=trees.COLUMNS[:width], **limits)
+        given = model, scored[numbers][:100], labels[:100]
+        yield "search", "score", given, {"threat": threat, "attack": "search"}
+
+
+def fits():
+    X, y = (part[:10_000] for part in images("fashion-mnist")[::2])
+    steps = [FrozenEstimator(sr.PCAProjector(65).fit(X))]
+    epochs = {"max_epochs": 3, "batch_size": 50, "validation_size": None, **PLAIN}
+    for attack in ({}, {"adversarial": True}, {"adversarial": True, "attack": "fast"}):
+        yield "training", "fit", (steps, "RobustMLPClassifier", X, y), epochs | attack
+    private = {"classes": range(10), "random_state": 0}
+    yield "private training", "fit", (steps, "DPMLPClassifier", X, y), private
+    for name in ("PCAProjector", "DPPCA"):
+        yield "PCA", "fit", ([], name, *images("mnist")[::2]), {"n_components": 40}
+
+
+def worker(checkout):
+    return subprocess.Popen(
+        [sys.executable, "-P", Path(__file__).with_name("_worker.py")],
+        env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(checkout)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def measure(jobs, workers, path):
+    for benchmark, *job in tqdm(jobs):
+        joblib.dump(job, path)
+        for process in workers:
+            print(path, file=process.stdin, flush=True)
+        ours, theirs = (
+            pd.Series(json.loads(process.stdout.readline()), dtype=float)
+            for process in workers
+        )
+        yield benchmark, *100 * (ours - theirs)[:2], ours[2] / theirs[2]
+
+
+def summary(lines):
+    columns = ["benchmark", "attacked", "proved", "time"]
+    for name, part in pd.DataFrame(lines, columns=columns).groupby(
+        columns[0], sort=False
+    ):
+        changes = {
+            "attacked, mean": part.attacked.mean(),
+            "attacked, worst": part.attacked.max(),
+            "proved, mean": part.proved.mean(),
+            "proved, worst": part.proved.min(),
+        }
+        yield {
+            "benchmark": name,
+            "jobs": len(part),
+            **{k: "" if pd.isna(v) else f"{v:+.2f}" for k, v in changes.items()},
+            "time": f"{gmean(part.time):.2f}",
+            "time, worst": f"{part.time.max():.2f}",
+        }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", type=Path, help="the folder of the other checkout")
+    other, jobs = parser.parse_args().checkout, [*on_images(), *on_credit(), *fits()]
+    with (
+        worker(Path(__file__).parents[1]) as ours,
+        worker(other) as theirs,
+        TemporaryDirectory() as folder,
+    ):
+        lines = list(measure(jobs, (ours, theirs), Path(folder) / "job"))
+    report("beside", list(summary(lines)))
