@@ -148,7 +148,7 @@ def measure(line, n_rows):
         survives &= apgd_robust(network, X, y, norm, eps)
         if not survives.all():
             raise AssertionError(
-                f"{line}: {(~survives).sum()} proved rows were broken."
+                f"{line}: {(~survives).sum()} proved rows were fooled."
             )
     yield {
         "rows": n_rows,

@@ -48,7 +48,7 @@ def speed(X, y, rows, labels):
                 "model": name,
                 "eps": eps,
                 "proved": 100 * result.certified_accuracy,
-                "open rows": (result.robust & ~result.certified).sum(),
+                "unknown rows": (result.robust & ~result.certified).sum(),
                 "seconds": round(once, 1),
                 "ten times the rows, times as long": round(tenfold / once, 1),
             }
@@ -77,14 +77,14 @@ def misses(X, y, rows, labels):
             )
             search = RobustnessScorer(threat=threat, attack="search")
             found, seconds = timed(partial(search.evaluate, model, rows, labels))
-            is_broken = (model.predict(rows) == labels) & ~exact.robust
+            is_fooled = (model.predict(rows) == labels) & ~exact.robust
             yield {
                 "model": name,
                 "norm": norm,
                 "columns": width,
-                "broken": is_broken.sum(),
-                "open": (exact.robust & ~exact.certified).sum(),
-                "missed by the search": (is_broken & found.robust).sum(),
+                "adversarial examples": is_fooled.sum(),
+                "unknown": (exact.robust & ~exact.certified).sum(),
+                "missed by the search": (is_fooled & found.robust).sum(),
                 "seconds": round(seconds, 1),
             }
 
