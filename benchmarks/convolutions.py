@@ -1,4 +1,4 @@
-"""A convolutional network behind PCA with reconstruction: its attack and its proof.
+"""Convolutional networks behind PCA with reconstruction, attacked and proved.
 
 The settings were chosen on training rows that were held out.
 """
@@ -18,7 +18,12 @@ from ._timing import timed
 M, N_ROWS, THREAT = 40, 500, sr.Threat("l2", 1.0)
 
 
-def network():
+def one_convolution():
+    layers = nn.Conv2d(1, 16, 8, stride=4), nn.ReLU(), nn.Flatten(), nn.Linear(576, 10)
+    return nn.Sequential(nn.Unflatten(1, (1, 28, 28)), *layers)
+
+
+def two_convolutions():
     return nn.Sequential(
         nn.Unflatten(1, (1, 28, 28)),
         *(nn.Conv2d(1, 8, 4, stride=2), nn.ReLU()),
@@ -27,7 +32,7 @@ def network():
     )
 
 
-def measure():
+def measure(network):
     X, X_test, y, y_test = images("mnist")
     X_test, y_test = X_test[:N_ROWS], y_test[:N_ROWS]
     cnn = sr.RobustMLPClassifier(
@@ -49,7 +54,8 @@ def measure():
     survives = apgd_robust(
         module.eval(), X_test[proved], y_test[proved], "l2", THREAT.eps
     )
-    yield {
+    return {
+        "network": network.__name__.replace("_", " "),
         "rows": N_ROWS,
         "clean": 100 * result.accuracy,
         "attack": 100 * result.robust_accuracy,
@@ -61,4 +67,4 @@ def measure():
 
 
 if __name__ == "__main__":
-    report("convolutions", list(measure()))
+    report("convolutions", [*map(measure, (one_convolution, two_convolutions))])

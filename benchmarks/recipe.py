@@ -116,7 +116,7 @@ class ForAPGD(torch.nn.Module):
         return self.layers(x)
 
 
-def count_broken(pipe, threat, X, y):
+def count_fooled(pipe, threat, X, y):
     hard = sr.MarginAttack(steps=100, restarts=3)
     survives = (
         sr.RobustnessScorer(threat=threat, attack=hard).evaluate(pipe, X, y).robust
@@ -157,7 +157,7 @@ def measure(job, is_held_out):
         "published": recipe.published,
         "train, s": round(to_train),
         "prove, s": round(to_prove),
-        "proved rows broken": count_broken(
+        "proved rows fooled": count_fooled(
             pipe, recipe.threat, X_test[proved], y_test[proved]
         ),
     }
@@ -175,5 +175,5 @@ if __name__ == "__main__":
         path, jobs, partial(measure, is_held_out=options.held_out), options.jobs
     )
     print(tabulate(read(path), headers="keys"))
-    if any(int(row["proved rows broken"]) for row in read(path)):
-        raise SystemExit("A proved row was broken.")
+    if any(int(row["proved rows fooled"]) for row in read(path)):
+        raise SystemExit("A proved row was fooled.")
