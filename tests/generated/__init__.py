@@ -10,6 +10,8 @@ fault it lists cases as ``--seed S --index I``, and prints one, made small, with
 ``--case CODE``. Either repeats that case alone, until the drawing itself is changed.
 One kind may have several causes: ``--show 10`` prints more cases of each.
 
-To cover something new, add a line to a table: steps are in `steps`, heads in `heads`,
-and fields of a threat in `threats`, with their meaning in `reach`.
+What is drawn follows the library's lists, and `test_lists` fails for an entry that is
+not. A class needs a recipe in `steps`, `heads` or `trees`; a setting, a value in
+`examples`; a torch function, a place in `convolutions`; and a dtype, one in `tables`.
+The fields of a threat are in `threats`, with their meaning in `reach`.
 """

@@ -1,6 +1,8 @@
 """A table as float64 cells, and the same table in the container that a user holds."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 from scipy import sparse
 
-# A cell of text holds its word's position here, and a gap is NaN.
+# A cell of text holds its word's position here, and a missing value is NaN.
 WORDS = ("a", "b", "longer", "rare", "filler")
 MATRICES = {
     "numpy": np.array,
@@ -18,6 +20,7 @@ MATRICES = {
     "csc_matrix": sparse.csc_matrix,
 }
 FRAMES = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "pyarrow": pa.Table}
+NARROW_FLOATS = "float16", "float32"
 
 
 @dataclass(frozen=True)
@@ -61,14 +64,10 @@ class Table:
     container: str
     columns: tuple[Column, ...]
     cells: np.ndarray
-    marker: float = np.nan  # what stands for a gap in the numbers
+    marker: float = np.nan  # what stands for a missing value in the numbers
     has_gaps: bool = False
     declares_categories: bool = True
     is_shuffled: bool = False  # whether a pandas index is out of order
-
-    @property
-    def is_single(self):
-        return [column.dtype == "float32" for column in self.columns]
 
     def having(self, *roles):
         return [j for j, column in enumerate(self.columns) if column.role in roles]
@@ -78,7 +77,23 @@ class Table:
 
     def stored(self, cells):
         """Round cells as their columns will."""
-        return np.where(self.is_single, cells.astype(np.float32), cells)
+        return self._in_own_floats(lambda own: own, cells)
+
+    def towards(self, cells, row):
+        """Return the next value that each cell's column holds, on the way to `row`."""
+        return self._in_own_floats(np.nextafter, cells, row)
+
+    def spacing(self, cells):
+        """Return the step between floats at each cell, or 0 if they are float64."""
+        is_narrow = [column.dtype in NARROW_FLOATS for column in self.columns]
+        return np.where(is_narrow, self._in_own_floats(np.spacing, abs(cells)), 0)
+
+    def _in_own_floats(self, function, *arrays):
+        found = function(*arrays)
+        for dtype in {column.dtype for column in self.columns} & {*NARROW_FLOATS}:
+            narrow = function(*(array.astype(dtype) for array in arrays))
+            found = np.where([c.dtype == dtype for c in self.columns], narrow, found)
+        return found
 
     def widened(self):
         """Return, for each cell, whether it turns its column of integers to float64."""
@@ -154,6 +169,8 @@ def as_numbers(X):
 
 def _cell(value):
     if isinstance(value, str):
+        with suppress(ValueError):
+            return float(value)
         return float(WORDS.index(value)) if value in WORDS else -1.0
     return np.nan if pd.isna(value) else float(value)
 
@@ -170,7 +187,11 @@ def _pandas(column, cells, categories):
         return pd.array(column.decoded(cells), dtype="string")
     if column.flavour == "with None":
         return pd.Series(column.decoded(cells), dtype=object)
-    if column.role == "text":
+    if column.flavour in ("arrow", "decimal"):
+        return pd.arrays.ArrowExtensionArray(_arrow(column, cells, categories))
+    if column.flavour == "digits":
+        return pd.array(_arrow(column, cells, categories).to_pylist(), dtype="string")
+    if column.role == "text" or column.flavour == "objects":
         return pd.Series(_objects(column, cells), dtype=object)
     if column.flavour == "nullable":
         values = pd.array(np.nan_to_num(cells).astype(column.dtype))
@@ -186,7 +207,15 @@ def _arrow(column, cells, categories):
     if column.role == "text":
         words = pa.array(column.decoded(cells), pa.string())
         return words.dictionary_encode() if column.flavour == "category" else words
-    if column.flavour == "nullable":
+    if column.flavour == "digits":
+        return pa.array(
+            [None if v is None else repr(v) for v in column.decoded(cells)], pa.string()
+        )
+    # Like integers, decimals turn to float64 for a value that they cannot hold.
+    if column.flavour == "decimal" and column.is_whole:
+        values = [None if v is None else Decimal(v) for v in column.decoded(cells)]
+        return pa.array(values, pa.decimal128(20, 2))
+    if column.flavour in ("nullable", "arrow"):
         return pa.array(np.nan_to_num(cells).astype(column.dtype), mask=np.isnan(cells))
     return pa.array(cells.astype(column.dtype))
 

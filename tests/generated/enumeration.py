@@ -80,7 +80,7 @@ def _with(row, positions, values):
 
 
 def _landmarks(reach, row, eps, training_cells, rng):
-    """Return, for each column, the values where a step may bend or jump."""
+    """Return, for each column, the values where a step may have a kink or a jump."""
     values = []
     for j, (low, high) in enumerate(zip(*reach.box(row, eps), strict=True)):
         if not low < high:
@@ -119,11 +119,7 @@ def _settled(reach, row, moves):
     """Round moves as they will be stored, and keep those that are inside the threat."""
     table = reach.table
     moves = np.where(reach.is_integer, row + np.trunc(moves - row), moves)
-    inward = np.where(
-        table.is_single,
-        np.nextafter(moves.astype(np.float32), row.astype(np.float32)),
-        np.nextafter(moves, row),
-    )
+    inward = table.towards(moves, row)
     nearest = table.stored(moves)
     is_stepped = reach.is_integer | (nearest == np.rint(nearest))
     # Rounding may carry an end just outside, so each also comes one float shorter.

@@ -1,4 +1,6 @@
-"""Hold the module from `to_torch` to what the model's `predict` does."""
+"""Hold what `to_torch` and `to_onnx` give to what the model's `predict` does."""
+
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -9,7 +11,7 @@ from .rounding import is_tie
 from .scores import split
 
 
-def check_export(case, findings):
+def check_torch(case, findings):
     oracle, scored = case.oracle, case.oracle.scored
     module, _ = findings.call("to_torch", sr.to_torch, oracle.given, scored.build())
     if module is None:
@@ -26,14 +28,52 @@ def check_export(case, findings):
     findings.outcomes.append("to_torch: compared")
     logits, labels = logits.detach().numpy(), oracle.labels(rows)
     differs = (logits.argmax(axis=1) != labels) & ~np.isnan(labels)
-    # The module fills no gaps, and says so with NaN.
+    # The module fills no missing values, and says so with NaN.
     differs &= ~(np.isnan(logits).any(axis=1) & (rows == scored.marker).any(axis=1))
-    if not differs.any():
+    _check_ties(oracle, rows[differs], "to_torch", findings)
+
+
+def check_onnx(case, findings):
+    if not (find_spec("skl2onnx") and find_spec("onnxruntime")):
         return
-    ranked = np.sort(oracle.scores(rows[differs]), axis=1)
+    from onnxruntime import InferenceSession
+
+    oracle, scored = case.oracle, case.oracle.scored
+    exported, _ = findings.call("to_onnx", sr.to_onnx, oracle.given, scored.build())
+    if exported is None:
+        return
+    session = InferenceSession(exported.SerializeToString())
+    rows = np.vstack(case.within)
+    # The inputs have the types of the scored rows.
+    rows = rows[~scored.with_cells(rows).widened().any(axis=1)]
+    labels = oracle.labels(rows)
+    rows, labels = rows[~np.isnan(labels)], labels[~np.isnan(labels)].astype(int)
+    feed = {one.name: _onnx_input(one, scored, rows) for one in session.get_inputs()}
+    differs = session.run(["label"], feed)[0].ravel() != oracle.classes[labels]
+    findings.outcomes.append("to_onnx: compared")
+    _check_ties(oracle, rows[differs], "to_onnx", findings)
+
+
+def _onnx_input(one, table, rows):
+    at = [j for j, column in enumerate(table.columns) if one.name in ("X", column.name)]
+    if one.type != "tensor(string)":
+        return rows[:, at].astype("f" if one.type == "tensor(float)" else "d")
+    cells = zip(*(table.columns[j].decoded(rows[:, j]) for j in at), strict=True)
+    return np.array(
+        [["nan" if v is None else str(v) for v in row] for row in cells], object
+    )
+
+
+def _check_ties(oracle, rows, what, findings):
+    """The export gives these rows another class, which only rounding excuses."""
+    if not len(rows):
+        return
+    ranked = np.sort(oracle.scores(rows), axis=1)
     leads = np.nan_to_num(ranked[:, -1] - ranked[:, -2])
-    row = rows[differs][leads.argmax()]
+    row = rows[leads.argmax()]
     if not is_tie(oracle, row, leads.max(), np.float32):
-        detail = f"at {scored.spell(row)}, where the class leads by {leads.max():.3g}"
+        detail = (
+            f"at {oracle.scored.spell(row)}, where the class leads by {leads.max():.3g}"
+        )
         head = type(split(oracle.model)[1]).__name__
-        findings.fault(f"to_torch disagrees with predict, ending in {head}", detail)
+        findings.fault(f"{what} disagrees with predict, ending in {head}", detail)

@@ -44,6 +44,9 @@ HEADS = [
              learning_rate_init=[0.05])] * 2,
     *[Recipe(sr.RobustMLPClassifier, hidden_layer_sizes=[(), (3,), (3, 2)], max_epochs=[2],
              bottleneck=[None, None, 1], learning_rate=[0.05], validation_size=[None])] * 3,
+    # Each new budget costs a calibration.
+    Recipe(sr.DPMLPClassifier, hidden_layer_sizes=[(), (3,)], n_steps=[2], epsilon=[2.0],
+           sampling_rate=[1.0], learning_rate=[0.05]),
 ]
 # The library cannot read these, so it only calls their `predict`.
 OPAQUE = [

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .modules import CONVOLUTIONS, layers_of
 from .rules import THRESHOLDS
 from .scores import unwrapped
 
@@ -46,20 +47,22 @@ def _kinds(case):
     kinds = {"threshold" if isinstance(r, THRESHOLDS) else "calibration" for r in rules}
     if plan.kind in NAMES or plan.kind == "plain":
         kinds.add(NAMES.get(plan.kind, "linear or MLP"))
-    if plan.kind in ("module", "skorch", "bare"):
+    if plan.has_module:
         kinds.add("module")
+    if layers_of(head, CONVOLUTIONS):
+        kinds.add(f"{NAMES[plan.kind]}, convolutional")
     if plan.is_searched:
         kinds.add("search")
     if plan.has_trees:
         kinds |= {"trees", f"trees: {type(head).__name__}"}
         if rules:
             kinds.add("trees under a rule")
-        if _gets_gaps(case.oracle.scored, steps):
-            kinds.add("trees with gaps")
+        if _gets_missing(case.oracle.scored, steps):
+            kinds.add("trees with missing values")
     return sorted(kinds)
 
 
-def _gets_gaps(scored, steps):
+def _gets_missing(scored, steps):
     if not (steps and np.isnan(scored.cells).any()):
         return np.isnan(scored.cells).any()
     X = scored.build()

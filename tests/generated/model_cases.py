@@ -1,23 +1,27 @@
 """Draw a fitted model and a threat, with the decision boundary at the threat's edge."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline
 
 import skpca_robust as sr
+from skpca_robust.convert._registry import listing_of
 
-from .containers import as_numbers
 from .enumeration import rows_downhill, rows_on_grid, rows_within
 from .findings import Discarded
 from .oracle import Oracle
-from .pipelines import Builder, draw_pipeline, pipeline_of
+from .pipelines import Builder, pipeline_of
 from .plans import Plan, draw_plan
 from .reach import Reach
 from .rules import with_rule
 from .scores import raise_score, text_of, unwrapped
+from .settings import vary
 from .splits import with_rows_at_the_edge
 from .steps import KNOWN
 from .tables import draw_labels, draw_scored_table, draw_training_table
@@ -26,6 +30,11 @@ from .threats import draw_fields, make_threat
 # Shares of the score's range by which the worst listed row passes the boundary.
 OVERSHOOTS = [1e-1, 1e-2, 1e-2, 1e-3, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-9]
 OVERSHOOTS += [-1e-1, -1e-4, -1e-9]
+PIPELINES = [Pipeline, sr.Pipeline]
+with suppress(ImportError):
+    import imblearn.pipeline
+
+    PIPELINES.append(imblearn.pipeline.Pipeline)
 
 
 @dataclass
@@ -40,13 +49,8 @@ class ModelCase:
 
 def draw_model_case(draw, description):
     plan = draw_plan(draw.within("plan"))
-    training = draw_training_table(draw.within("table"), **plan.table)
-    scored = draw_scored_table(
-        draw.within("table"), training, draw.pick("rows", [1, 3, 4]), plan.gap_rate
-    )
-    y = draw_labels(draw.within("labels"), training, **plan.labels)
-    builder = Builder(KNOWN, training, y, **plan.front)
-    steps = builder.front(draw.within("front")) if plan.has_front else []
+    training, scored, y = draw_rows(draw, plan)
+    steps, builder = draw_steps(draw, plan, training, y)
     if plan.has_front and training.having("code") and "code" not in builder.encoded:
         # Then only the scored frame can tell the library what the categories are.
         scored = replace(scored, declares_categories=True)
@@ -67,7 +71,7 @@ def draw_model_case(draw, description):
             for rows in within
         ]
 
-    model = _fitted(draw, plan, steps, training, scored, y)
+    model = fitted_model(draw, plan, steps, training, scored, y)
     if hasattr(head := unwrapped(model)[2], "sparsify") and draw.chance(
         "sparsify", 0.1
     ):
@@ -94,23 +98,36 @@ def draw_model_case(draw, description):
     return ModelCase(plan, oracle, reach, threat, labels, within)
 
 
-def _fitted(draw, plan, steps, training, scored, y):
-    """Fit the first of two heads that suits the features."""
+def draw_rows(draw, plan):
+    """Return the rows to fit on, the rows to score, and the labels of the first."""
+    training = draw_training_table(draw.within("table"), **plan.table)
+    scored = draw_scored_table(
+        draw.within("table"), training, draw.pick("rows", [1, 3, 4]), plan.gap_rate
+    )
+    return training, scored, draw_labels(draw.within("labels"), training, **plan.labels)
 
+
+def draw_steps(draw, plan, training, y):
+    builder = Builder(KNOWN, training, y, **plan.front)
+    return builder.front(draw.within("front")) if plan.has_front else [], builder
+
+
+def fitted_model(draw, plan, steps, training, scored, y):
+    """Fit the first of a few heads that suits the features."""
+
+    @cache
     def features():
         whole = pipeline_of([*map(clone, steps), "passthrough"])
-        try:
-            return as_numbers(whole.fit_transform(training.build(), y))
-        except Exception as error:
-            raise Discarded("fit fails") from error
+        return whole.fit_transform(training.build(), y)
 
-    for attempt in ("head", "spare head"):
-        model = plan.head(draw.within(attempt), training, features, len(set(y)))
-        if not plan.is_bare:
-            model = _wrapped(
-                draw.within("wrappers"), plan, [*map(clone, steps), model], y
-            )
+    for attempt in ("head", "spare head", "last head"):
         try:
+            model = plan.head(draw.within(attempt), training, features, y)
+            if not plan.is_bare:
+                parts = [*map(clone, steps), model]
+                model = _wrapped(
+                    draw.within(attempt.replace("head", "wrappers")), plan, parts, y
+                )
             model.fit(training.build(), y)
         except Exception:
             failure = "fit fails"
@@ -133,7 +150,7 @@ def _wrapped(draw, plan, steps, y):
         steps = [*steps[:-2], pipeline_of(steps[-2:])]
     elif len(steps) > 2 and draw.chance("nested front", 0.2):
         steps = [pipeline_of(steps[:-1]), steps[-1]]
-    model = draw_pipeline(draw, steps) if len(steps) > 1 else steps[0]
+    model = _chained(draw, steps) if len(steps) > 1 else steps[0]
     if place == "pipeline":
         model = with_rule(draw.within("rule"), model, np.unique(y))
     if draw.chance("search", 0.05):
@@ -141,6 +158,17 @@ def _wrapped(draw, plan, steps, y):
         return GridSearchCV(
             model, {}, cv=[(everything, everything)], error_score="raise"
         )
+    return model
+
+
+def _chained(draw, steps):
+    """Return a pipeline, with a few listed settings of each container in it varied."""
+    # imbalanced-learn's takes no pipeline as a step.
+    is_flat = not any(isinstance(step, Pipeline) for step in steps[:-1])
+    model = pipeline_of(steps, draw.pick("pipeline", PIPELINES[: 3 if is_flat else 2]))
+    for name, part in {"whole": model, **model.get_params()}.items():
+        if listing_of("container", type(part)) and draw.chance(f"{name}/varied", 0.25):
+            vary(draw.within(name), part)
     return model
 
 

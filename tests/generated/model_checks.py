@@ -9,7 +9,8 @@ import numpy as np
 import skpca_robust as sr
 
 from .containers import kind_of
-from .export_checks import check_export
+from .containment import contained
+from .export_checks import check_onnx, check_torch
 from .guard_checks import check_guard
 from .kinds import note_kinds
 from .model_cases import draw_model_case
@@ -22,6 +23,7 @@ MAX_WITNESSES = 5
 WITHDRAWAL = re.compile("(refused:|not exact.) The output of")
 
 
+@contained()
 def check_model(draw, findings):
     case = draw_model_case(draw, findings.description)
     labels = case.oracle.labels(np.vstack(case.within))
@@ -47,15 +49,19 @@ def check_model(draw, findings):
         results.append(_check_scorer(case, flips, what, plain, findings))
     note_kinds(case, [result for result in results if result is not None], findings)
     check_guard(case, flips, findings)
-    _check_tripwire(case, findings)
-    check_export(case, findings)
+    _check_conversion(case, findings)
+    check_torch(case, findings)
+    if case.plan.has_module:
+        check_onnx(case, findings)
 
 
-def _check_tripwire(case, findings):
-    """The tripwire turns a wrong reading into a refusal, which must not hide it here."""
+def _check_conversion(case, findings):
+    """The conversion check turns a wrong graph into a refusal, which must not hide it."""
     works_in_place = "copy=False" in text_of(case.oracle.model)
     if not works_in_place and any(WITHDRAWAL.search(o) for o in findings.outcomes):
-        findings.fault("the tripwire stopped a stock model", "its reading is wrong")
+        findings.fault(
+            "the conversion check stopped a stock model", "its graph is wrong"
+        )
 
 
 def _flips(case, index, predicted):

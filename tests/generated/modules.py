@@ -1,4 +1,4 @@
-"""Draw a torch module of dense layers, bare or in a classifier that holds one."""
+"""Draw a torch module, dense or convolutional, bare or in a classifier that holds one."""
 
 import numpy as np
 import torch
@@ -10,9 +10,13 @@ from torch import nn
 import skpca_robust as sr
 
 from .containers import as_numbers
+from .convolutions import draw_convolutions
+from .layers import batch_norm, linear
+from .settings import vary
 
 # skorch is not trained, since its dropout would draw from torch's global generator.
 UNTRAINED = {"max_epochs": 0, "train_split": None, "verbose": 0, "batch_size": 4096}
+CONVOLUTIONS = nn.Conv1d | nn.Conv2d
 
 
 class Cast(nn.Module):
@@ -43,7 +47,7 @@ class Bare(BaseEstimator):
     def predict(self, X):
         scores = self.decision_function(X)
         if not np.isfinite(scores).all():
-            raise ValueError("The module does not take gaps.")
+            raise ValueError("The module does not take missing values.")
         return scores.argmax(axis=1)
 
 
@@ -69,16 +73,16 @@ def draw_skorch_net(draw, features, n_classes):
         if draw.chance("sigmoid", 0.4):
             module.append(nn.Sigmoid())
         criterion = draw.pick("criterion", [nn.BCEWithLogitsLoss] * 2 + [nn.BCELoss])
-        return NeuralNetBinaryClassifier(
+        net = NeuralNetBinaryClassifier(
             module, criterion=criterion, threshold=threshold, **UNTRAINED
         )
+        return vary(draw, net, UNTRAINED)
     if draw.chance("softmax", 0.5):
         module.append(nn.Softmax(dim=1))
     criterion = draw.pick("criterion", [nn.CrossEntropyLoss, nn.NLLLoss])
     classes = np.arange(n_classes)
-    return NeuralNetClassifier(
-        module, criterion=criterion, classes=classes, **UNTRAINED
-    )
+    net = NeuralNetClassifier(module, criterion=criterion, classes=classes, **UNTRAINED)
+    return vary(draw, net, UNTRAINED)
 
 
 def layers_of(head, kind):
@@ -105,34 +109,18 @@ def _layers(draw, features, n_outputs):
         layers += [nn.Unflatten(1, (1, width)), nn.Flatten()]
     if draw.chance("normalised", 0.5):
         spread = np.where(features.var(axis=0) > 0, features.var(axis=0), 1)
-        layers.append(_batch_norm(draw, rng, features.mean(axis=0), spread))
-    for i, size in enumerate(draw.pick("sizes", [(), (3,), (3,), (3, 2)])):
+        layers.append(batch_norm(draw, rng, features.mean(axis=0), spread))
+    sizes = [(), (3,), (3,), (3, 2)]
+    if draw.chance("convolutional", 0.6):
+        more, width = draw_convolutions(draw.within("convolutions"), rng, width)
+        layers, sizes = [*layers, *more], [(), (), (3,)]
+    for i, size in enumerate(draw.pick("sizes", sizes)):
         own, block = draw.within(f"block {i}"), [nn.ReLU(draw.chance("in place", 0.3))]
         if own.chance("batch norm", 0.5):
-            norm = _batch_norm(
-                own, rng, rng.normal(size=size), rng.lognormal(size=size)
-            )
+            norm = batch_norm(own, rng, rng.normal(size=size), rng.lognormal(size=size))
             block.insert(own.pick("place", [0, 1]), norm)
         block += [nn.Dropout(0.3)] * own.chance("dropout", 0.4)
-        block = [_linear(rng, width, size, not own.chance("no bias", 0.2)), *block]
+        block = [linear(rng, width, size, not own.chance("no bias", 0.2)), *block]
         layers += [nn.Sequential(*block)] if own.chance("nested", 0.3) else block
         width = size
-    return [*layers, _linear(rng, width, n_outputs, True)]
-
-
-def _linear(rng, n_inputs, n_outputs, has_bias):
-    layer = nn.utils.skip_init(nn.Linear, n_inputs, n_outputs, bias=has_bias)
-    return _at_random(layer, rng)
-
-
-def _batch_norm(draw, rng, mean, variance):
-    layer = nn.BatchNorm1d(len(mean), affine=not draw.chance("no gain", 0.3))
-    layer.running_mean = torch.tensor(mean, dtype=torch.float32)
-    layer.running_var = torch.tensor(variance, dtype=torch.float32)
-    return _at_random(layer, rng)
-
-
-def _at_random(layer, rng):
-    for values in layer.parameters():
-        values.data = torch.tensor(rng.normal(size=values.shape), dtype=torch.float32)
-    return layer
+    return [*layers, linear(rng, width, n_outputs)]

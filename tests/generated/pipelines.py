@@ -80,14 +80,21 @@ class Builder:
             if not share or not draw.chance(f"{place}/used", share):
                 continue
             if recipes:
-                step = self._step(draw.within(place), recipes, columns)
+                step = self._step(draw.within(place), recipes, columns, X)
             else:
                 step = self._container(draw.within(place), X, depth + 1)
             X = self._add(draw, place, steps, X, step)
         return steps
 
-    def _step(self, draw, recipes, columns):
-        return draw.pick("kind", recipes).make(draw, self.table, columns)
+    def _step(self, draw, recipes, columns, X):
+        recipe = draw.pick("kind", recipes)
+        if self.palette.is_varied:
+            # A setting's value may be a model, which these rows need not suit.
+            with suppress(ValueError, TypeError):
+                return recipe.make_varied(
+                    draw, self.table, columns, lambda: (X, self.y)
+                )
+        return recipe.make(draw, self.table, columns)
 
     def _add(self, draw, place, steps, X, step):
         """Append the step if it works on `X`, and return what comes out."""
@@ -145,14 +152,14 @@ class Builder:
             columns, rows = [table.columns[j] for j in span], _take(X, span)
             if own.chance("imputer/used", 0.6 if table.has_gaps else 0.1):
                 imputer = self._step(
-                    own.within("imputer"), self.palette.imputers, columns
+                    own.within("imputer"), self.palette.imputers, columns, rows
                 )
                 # A mean would be a category that the oracle does not know.
                 if getattr(imputer, "strategy", "") in ("most_frequent", "constant"):
                     rows = self._add(own, "imputer", steps, rows, imputer)
             for attempt in ("encoder", "spare encoder"):
                 encoder = self._step(
-                    own.within(attempt), self.palette.encoders, columns
+                    own.within(attempt), self.palette.encoders, columns, rows
                 )
                 before, rows = rows, self._add(own, attempt, steps, rows, encoder)
                 if rows is not before:

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .findings import Discarded
+from .containers import as_numbers
 from .heads import HEADS, OPAQUE
 from .modules import draw_bare_module, draw_own_network, draw_skorch_net
 from .tables import GAP_RATE, LABELS, MARKERS
-from .trees import TREES, taking_categories
+from .trees import TREES, taking_categories, with_early_stopping
 
 # Most are a linear model or an MLP, since there the steps are read most closely.
 KINDS = [*["plain"] * 18, *["trees"] * 11, *["categories"] * 3, *["rule"] * 4]
-KINDS += [*["module"] * 3, "skorch", "skorch", "bare", *["search"] * 3]
+KINDS += [*["module"] * 3, *["skorch"] * 3, "bare", "bare", *["search"] * 3]
 RECIPES = {"trees": TREES, "search": OPAQUE * 6 + HEADS}
 NETWORKS = {
     "module": draw_own_network,
@@ -46,6 +46,10 @@ class Plan:
         return self.kind in ("trees", "categories")
 
     @property
+    def has_module(self):
+        return self.kind in NETWORKS
+
+    @property
     def is_bare(self):
         return self.kind == "bare"
 
@@ -75,25 +79,26 @@ class Plan:
         # XGBoost takes only positions.
         return options | {"names": LABELS[:1] * 6 * self.has_trees + LABELS}
 
-    def head(self, draw, table, features, n_classes):
-        """Return an unfitted head. `features` is called, for those that need a width."""
-        if self.kind in NETWORKS:
-            return NETWORKS[self.kind](draw, features(), n_classes)
+    def head(self, draw, table, features, y):
+        """Return a head that is ready for `fit`. `features()` gives what it will read."""
+        if self.has_module:
+            return NETWORKS[self.kind](draw, as_numbers(features()), len(set(y)))
         recipes = RECIPES.get(self.kind, HEADS)
         if self.kind == "categories":
             recipes = taking_categories(table)
-        head = draw.pick("kind", recipes).make(draw, table)
-        if type(head).__name__ == "LGBMClassifier":
-            self._discard_for_lightgbm(table)
-        return head
+        if _aborts_lightgbm(table):
+            recipes = [r for r in recipes if r.kind.__name__ != "LGBMClassifier"]
+        recipe = draw.pick("kind", recipes)
+        head = recipe.make_varied(draw, table, (), lambda: (features(), y))
+        return with_early_stopping(head, features, y) if self.has_trees else head
 
-    def _discard_for_lightgbm(self, table):
-        is_arrow = table.container in ("polars", "pyarrow")
-        has_dictionary = table.container == "pyarrow" and any(
-            column.flavour == "category" for column in table.columns
-        )
-        if (is_arrow and table.having("text")) or has_dictionary:
-            raise Discarded("LightGBM aborts the process on this table")
+
+def _aborts_lightgbm(table):
+    """It ends the process on an Arrow column that is not of plain numbers."""
+    return table.container in ("polars", "pyarrow") and any(
+        column.role == "text" or column.flavour not in ("plain", "nullable")
+        for column in table.columns
+    )
 
 
 def draw_plan(draw):

@@ -1,13 +1,9 @@
 """Draw two tables that differ in one row, and fit the same pipeline on each."""
 
-from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
 from dataclasses import replace
-from io import StringIO
-from tempfile import TemporaryDirectory
 
 import numpy as np
-from joblib import parallel_config
 
 from .containers import WORDS
 from .findings import Discarded
@@ -45,19 +41,6 @@ def fit_both(tables, models):
             model.fit(table.build(), np.r_[y[:-1], [last]])
     except Exception as error:
         raise Discarded("fit fails") from error
-
-
-@contextmanager
-def contained():
-    """Keep what `verbose`, `memory` and `n_jobs` do inside the case."""
-    with (
-        TemporaryDirectory() as folder,
-        chdir(folder),
-        redirect_stdout(StringIO()),
-        redirect_stderr(StringIO()),
-        parallel_config(backend="threading"),
-    ):
-        yield
 
 
 def _joined_frames(draw):

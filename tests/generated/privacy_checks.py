@@ -7,7 +7,8 @@ import numpy as np
 import skpca_robust as sr
 
 from .containers import as_numbers, kind_of
-from .privacy_cases import contained, draw_privacy_case, fit_both
+from .containment import contained
+from .privacy_cases import draw_privacy_case, fit_both
 from .private_models import vouched_for
 from .state import differences
 

@@ -20,7 +20,7 @@ class Reach:
 
         positions = np.arange(len(table.columns))
         self.table, self.max_swaps = table, fields["max_swaps"]
-        # A number that any imputer takes for missing may be a gap, and gaps stay.
+        # A number that any imputer takes for missing may be missing, and then it stays.
         self.markers = [table.marker, *markers]
         # In codes, so is it, unless an encoder reads them.
         self.code_markers = [table.marker] if encodes_codes else self.markers
@@ -104,7 +104,7 @@ class Reach:
         is_whole = np.abs(delta - np.rint(delta)) <= slack * np.abs(delta)
         is_whole |= rows == self.table.stored(row + np.rint(delta))
         # A whole step that its dtype rounded is let off that rounding, in X_adv alone.
-        excess = self.table.is_single * np.floor(np.spacing(abs(rows).astype("f")) / 2)
+        excess = np.floor(self.table.spacing(rows) / 2)
         steps = np.rint(delta) - np.sign(delta) * excess
         meant = np.where(self.is_integer & is_whole, row + steps, rows)
         measured = meant if slack else rows
@@ -115,7 +115,9 @@ class Reach:
         is_outside = (rows < self.low) | (rows > self.high)
         is_fraction = self.is_integer & ~is_whole
         return {
-            "makes or fills a gap": (np.isnan(rows) != np.isnan(row)).any(axis=1),
+            "makes or fills a missing value": (np.isnan(rows) != np.isnan(row)).any(
+                axis=1
+            ),
             "changes a frozen column": (changed & ~may_change).any(axis=1),
             "leaves the bounds": (moved & is_outside).any(axis=1),
             "moves the wrong way": (moved & is_backward).any(axis=1),

@@ -25,6 +25,8 @@ N_ULPS = 16
 
 def is_tie(oracle, row, margin, precision=None):
     ulp = N_ULPS * np.finfo(precision or _precision(oracle)).eps
+    if any(c.dtype == "float16" for c in oracle.scored.columns):
+        ulp = float(np.finfo(np.float16).eps)
     scores = oracle.scores(np.vstack([row, oracle.scored.cells]))
     moved = _in_inputs(oracle, row, ulp) + _in_steps(oracle, row, ulp)
     moved += _in_kernels(oracle, row) + ulp * np.nan_to_num(np.abs(scores)).max()

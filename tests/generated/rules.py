@@ -5,6 +5,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
 from .containers import as_numbers
+from .settings import vary
 
 THRESHOLDS = FixedThresholdClassifier | TunedThresholdClassifierCV
 RULES = THRESHOLDS | CalibratedClassifierCV
@@ -17,16 +18,19 @@ def with_rule(draw, model, classes):
         method = draw.pick("method", ["sigmoid", "sigmoid", "isotonic", "temperature"])
         folds = draw.chance("folds", 0.25)
         model = CalibratedClassifierCV(model, method=method, cv=2, ensemble=folds)
+        vary(draw.within("calibration"), model, ["method", "cv", "ensemble"])
     if kind == "calibrated":
         return model
     methods = [m for m in ("predict_proba", "decision_function") if hasattr(model, m)]
     method = draw.pick("response", ["auto", *methods])
     if kind == "tuned":
-        return TunedThresholdClassifierCV(
-            model, response_method=method, thresholds=7, cv=0.4, random_state=0
-        )
-    positive = draw.pick("positive", [None, *classes.tolist()])
-    return FixedThresholdClassifier(model, response_method=method, pos_label=positive)
+        rule = TunedThresholdClassifierCV(model, thresholds=7, cv=0.4, random_state=0)
+    else:
+        positive = draw.pick("positive", [None, *classes.tolist()])
+        rule = FixedThresholdClassifier(model, pos_label=positive)
+    return vary(
+        draw, rule.set_params(response_method=method), ["response_method", "cv"]
+    )
 
 
 def models_in(rule):

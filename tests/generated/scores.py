@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from skorch import NeuralNet
 
 from .containers import as_numbers
-from .modules import layers_of, skorch_scores
+from .modules import CONVOLUTIONS, layers_of, skorch_scores
 from .rules import RULES, models_in, rule_scores, shift_rule
 
 ACTIVATIONS = {
@@ -57,7 +57,7 @@ def text_of(model):
 def has_hidden_layers(model):
     head = unwrapped(model)[2]
     if hasattr(head, "module_"):
-        return bool(layers_of(head, torch.nn.ReLU))
+        return bool(layers_of(head, torch.nn.ReLU | CONVOLUTIONS))
     return bool(getattr(head, "hidden_layer_sizes", ()))
 
 

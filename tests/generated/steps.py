@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 from sklearn import decomposition as dec
 from sklearn import feature_selection as sel
 from sklearn import preprocessing as pre
@@ -14,9 +13,13 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import RidgeClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.utils import _safe_indexing
 
 import skpca_robust as sr
+from skpca_robust.convert._columnwise import INCREASING_FUNCTIONS
+
+from .settings import vary
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,10 @@ class Recipe:
                 settings[name] = value
         return self.kind(**settings)
 
+    def make_varied(self, draw, table, columns, data):
+        """Also take a few other listed settings off their defaults; see `vary`."""
+        return vary(draw, self.make(draw, table, columns), self.options, data)
+
 
 @dataclass(frozen=True)
 class Palette:
@@ -54,6 +61,7 @@ class Palette:
     elementwise: list
     mixing: list
     encoders: list
+    is_varied: bool = False
 
 
 class Watcher(TransformerMixin, BaseEstimator):
@@ -71,6 +79,17 @@ def _is_text(columns):
     return any(column.role == "text" for column in columns)
 
 
+def _declared(column):
+    """Some rows lie outside a range, so that it clips."""
+    ends = column.offset - column.unit, column.offset + 6 * column.unit
+    return {*column.decoded(column.categories)} or ends
+
+
+def _inside_its_domain(step):
+    """Few tables suit a logarithm as they are, and hardly any the logit."""
+    return make_pipeline(pre.MinMaxScaler((0.3, 0.7)), step)
+
+
 ON, OFF = [True, False], [False, True]
 WIDTHS = [2, 1, 3]
 TEXT_FILLER, NUMBER_FILLER = "filler", 7
@@ -82,8 +101,7 @@ FILLER = FromSchema(
 )
 CATEGORIES = FromSchema(lambda _, columns: [c.decoded(c.categories) for c in columns])
 MIDDLE = FromSchema(lambda table, _: float(np.nan_to_num(table.cells[0, 0])))
-INCREASING = [np.log1p, np.arcsinh, np.log, np.log2, np.log10, np.sqrt, np.cbrt, np.exp]
-INCREASING += [np.expm1, np.arctan, np.tanh, special.expit, special.logit]
+SCHEMA = FromSchema(lambda _, columns: dict(enumerate(map(_declared, columns))))
 RIDGE = Recipe(RidgeClassifier)
 
 # fmt: off
@@ -94,6 +112,8 @@ IMPUTERS = [
     Recipe(MissingIndicator, missing_values=[MARKER], features=["all", "missing-only"],
            sparse=["auto", False, True], error_on_new=OFF),
 ]
+FUNCTION = Recipe(pre.FunctionTransformer, func=[None, *INCREASING_FUNCTIONS], validate=OFF,
+                  accept_sparse=ON, feature_names_out=["one-to-one", None])
 ELEMENTWISE = [
     Recipe(pre.StandardScaler, with_mean=ON, with_std=ON, copy=ON),
     Recipe(pre.RobustScaler, with_centering=ON, with_scaling=ON, unit_variance=OFF,
@@ -105,8 +125,8 @@ ELEMENTWISE = [
            copy=ON),
     Recipe(pre.QuantileTransformer, n_quantiles=[24, 5, 2], copy=ON,
            output_distribution=["uniform", "normal"], ignore_implicit_zeros=OFF),
-    *[Recipe(pre.FunctionTransformer, func=[None, *INCREASING], validate=OFF,
-             accept_sparse=ON, feature_names_out=["one-to-one", None])] * 2,
+    FUNCTION, FUNCTION, Recipe(_inside_its_domain, step=[FUNCTION]),
+    Recipe(sr.SchemaEncoder, schema=[SCHEMA]),
     Recipe(SimpleImputer, missing_values=[np.nan, 0, 1], add_indicator=OFF, copy=ON),
     Recipe(pre.Binarizer, threshold=[0.0, 0.1, MIDDLE], copy=ON),
     Recipe(pre.KBinsDiscretizer, n_bins=[2, 5, 12], strategy=["uniform", "quantile"],
@@ -121,6 +141,10 @@ SELECTORS = [
     Recipe(sel.GenericUnivariateSelect, mode=["fpr", "fdr", "fwe"], param=[0.9]),
     Recipe(sel.SelectFromModel, estimator=[RIDGE], threshold=["median", "mean"]),
     Recipe(sel.RFE, estimator=[RIDGE], n_features_to_select=[1, 2]),
+    Recipe(sel.RFECV, estimator=[RIDGE], cv=[2]),
+    Recipe(sel.SequentialFeatureSelector, estimator=[RIDGE], n_features_to_select=[1],
+           cv=[2]),
+    *[Recipe(kind, alpha=[0.9]) for kind in (sel.SelectFdr, sel.SelectFpr, sel.SelectFwe)],
 ]
 RANDOM_PROJECTIONS = [
     Recipe(rp.GaussianRandomProjection, n_components=WIDTHS,
@@ -152,6 +176,7 @@ ONE_HOT = {
 }
 ORDINAL = {
     "dtype": [np.float64, np.float32, np.int8], "encoded_missing_value": [-2, np.nan],
+    "categories": ["auto", "auto", CATEGORIES],
 }
 UNKNOWN = {"handle_unknown": ["use_encoded_value"], "unknown_value": [-1]}
 RARE = {"min_frequency": [None, None, 6], "max_categories": [None, None, 2, 3]}
@@ -160,34 +185,9 @@ ENCODERS = [
              **RARE)] * 3,
     Recipe(pre.OrdinalEncoder, **ORDINAL, **RARE),
     Recipe(pre.OrdinalEncoder, **ORDINAL, **UNKNOWN),
-    Recipe(pre.TargetEncoder, smooth=["auto", 1.0], cv=[2]),
+    Recipe(pre.TargetEncoder, smooth=["auto", 1.0], cv=[2],
+           categories=["auto", "auto", CATEGORIES]),
+    Recipe(sr.SchemaEncoder, schema=[SCHEMA]),
 ]
-KNOWN = Palette(IMPUTERS, ELEMENTWISE, [*PROJECTIONS, *SELECTORS], ENCODERS)
-
-CONSTANT_IMPUTER = Recipe(
-    SimpleImputer, missing_values=[MARKER], strategy=["constant"], copy=ON,
-    fill_value=[None, FILLER], keep_empty_features=[True] * 7 + [False],
-    add_indicator=[False] * 7 + [True],
-)
-ROW_BY_ROW = [
-    Recipe(pre.Binarizer, threshold=[0.0, 2.0], copy=ON),
-    Recipe(pre.Normalizer, norm=["l2", "l1", "max"], copy=ON),
-    Recipe(pre.FunctionTransformer, func=[None, np.abs, np.sign, np.square, *INCREASING],
-           validate=OFF, accept_sparse=ON, feature_names_out=["one-to-one", None],
-           inverse_func=[None, None, np.expm1]),
-    ELEMENTWISE[-1],
-]
-POLYNOMIAL = Recipe(pre.PolynomialFeatures, degree=[2, 1], interaction_only=OFF,
-                    include_bias=ON, order=["C", "F"])
-MOSTLY_INDEPENDENT = Palette(
-    imputers=[*[CONSTANT_IMPUTER] * 10, *IMPUTERS[-2:]],
-    elementwise=[*ROW_BY_ROW * 8, CONSTANT_IMPUTER, CONSTANT_IMPUTER, *ELEMENTWISE[:4]],
-    mixing=[*[POLYNOMIAL, *RANDOM_PROJECTIONS] * 5, PROJECTIONS[0], SELECTORS[0]],
-    encoders=[
-        *[Recipe(pre.OneHotEncoder, categories=[CATEGORIES], **ONE_HOT)] * 6,
-        *[Recipe(pre.OrdinalEncoder, categories=[CATEGORIES], **ORDINAL)] * 2,
-        *[Recipe(pre.OrdinalEncoder, categories=[CATEGORIES], **ORDINAL, **UNKNOWN)] * 2,
-        ENCODERS[0],
-    ],
-)
+KNOWN = Palette(IMPUTERS, ELEMENTWISE, [*PROJECTIONS * 2, *SELECTORS], ENCODERS, True)
 # fmt: on

@@ -4,14 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from skpca_robust.data._dtypes import NUMBERS
+
 from .containers import FRAMES, MATRICES, Column, Table
 
 N_TRAINING_ROWS = 24
 GAP_RATE = 0.2  # of the cells, in a column that has gaps
 CONTAINERS = [*["numpy"] * 3, *["pandas"] * 6, *["polars"] * 2, *MATRICES, *FRAMES]
 CONTAINERS += ["objects"]
-DTYPES = [*["float64"] * 5, *["float32"] * 3, "int64", "int64", "int32", "int16"]
-DTYPES += ["int8", "uint8", "uint8", "uint32"]
+# Each listed dtype is drawn, and the common ones more often.
+DTYPES = [*["float64"] * 8, *["float32"] * 4, "int64", "int64", "uint8"]
+DTYPES += [name for name in NUMBERS if name != "bool"]
+# Flavours in which a number is no machine's number, with the dtypes that they stand for.
+BOXED = dict.fromkeys(["objects", "digits", "category"], ("float64", "int64"))
+BOXED["decimal"] = ("int64",)
 UNITS = [*[1.0] * 5, 10.0, 10.0, 1e-6, 1e-3, 1e3, 1e6, 1e12]
 OFFSETS = [*[0.0] * 8, 1e-6, 1.0, 100.0, -100.0, 1e4, 1e6, 1e9, 1e12]
 CODES = [(0, 1, 2), (1, 2, 3, 4), (1, 2, 2.5), (3, 7, 300), (-2, 0, 5), (0, 1)]
@@ -27,17 +33,18 @@ SHAPES = {
     "nearly constant": lambda rng, n: 2.0 + (rng.random(n) < 0.05),
 }
 FLAVOURS = {
-    ("pandas", "number"): ["plain", "plain", "plain", "nullable", "nullable", "sparse"],
+    ("pandas", "number"): [*["plain"] * 4, "nullable", "nullable", "sparse", "arrow"]
+    * 3
+    + [*BOXED],
     ("pandas", "one-hot"): ["plain", "plain", "nullable", "sparse"],
     ("pandas", "code"): ["plain", "plain", "nullable", "category"],
     ("pandas", "text"): ["plain", "category", "nullable", "with None"],
     ("polars", "text"): ["plain", "category"],
     ("pyarrow", "text"): ["plain", "category"],
-} | {
-    (container, role): ["plain", "nullable"]
-    for container in ("polars", "pyarrow")
-    for role in ("number", "code")
 }
+for _container in ("polars", "pyarrow"):
+    FLAVOURS[_container, "code"] = ["plain", "nullable"]
+    FLAVOURS[_container, "number"] = ["plain", "nullable"] * 7 + ["decimal"]
 
 
 def draw_training_table(
@@ -73,7 +80,13 @@ def draw_scored_table(draw, training, count, gap_rate):
     if draw.chance("retyped", 0.3):
         columns = [
             replace(
-                column, dtype=_dtype(draw.within("scored"), column, table.container)
+                column,
+                dtype=_dtype(
+                    draw.within("scored"),
+                    column,
+                    table.container,
+                    column.dtype == "float16",
+                ),
             )
             for column in table.columns
         ]
@@ -99,7 +112,7 @@ def can_hold_gap(table, column):
         return False  # NumPy gets its null as another row's word, so no oracle holds.
     if column.role != "text" and not np.isnan(table.marker):
         return bool(column.fits(table.marker))
-    is_masked = column.flavour in ("nullable", "category")
+    is_masked = column.flavour in ("nullable", "arrow", *BOXED)
     return not column.is_whole or is_masked or table.container == "objects"
 
 
@@ -112,17 +125,22 @@ def _declared(column, container):
     return replace(column, flavour="category") if can_be else column
 
 
-def _dtype(draw, column, container):
+def _dtype(draw, column, container, may_be_half=True):
+    # Sparse matrices and pandas' masked arrays have no float16.
+    may_be_half &= column.flavour == "plain" and not container.startswith("cs")
+    dtypes = [name for name in DTYPES if may_be_half or name != "float16"]
     if container in MATRICES:
-        return draw.pick("dtype", DTYPES)
+        return draw.pick("dtype", dtypes)
     if column.role == "text":
         return "object"
     if container == "objects":
         return draw.pick(f"{column.name}/dtype", ["float64", "int64"])
+    if column.role == "number" and column.flavour in BOXED:
+        return draw.pick(f"{column.name}/dtype", BOXED[column.flavour])
     if column.role == "one-hot":
         return draw.pick("one-hot dtype", ["float64", "bool", "uint8", "int64"])
     is_flag = column.role == "code" and set(column.categories) <= {0, 1}
-    return draw.pick(f"{column.name}/dtype", DTYPES + ["bool"] * 3 * is_flag)
+    return draw.pick(f"{column.name}/dtype", dtypes + ["bool"] * 3 * is_flag)
 
 
 def _column(draw, name, role, container):
@@ -140,6 +158,8 @@ def _column(draw, name, role, container):
         draw.pick(f"{name}/unit", UNITS),
         draw.pick(f"{name}/offset", OFFSETS),
     )
+    if column.dtype == "float16":
+        unit, offset = float(np.clip(unit, 1e-3, 10)), offset * (abs(offset) <= 100)
     if column.is_whole:
         low, high = column.limits
         unit = float(np.clip(3 * unit, 3, high // 10))

@@ -20,7 +20,7 @@ from .splits import GAPS
 from .trees import TREES
 
 # A fault in the head shows sooner if the steps before it are the plainest.
-NO_STEPS = {"front/": 0, "wrappers/": 0}
+NO_STEPS = {"front/": 0, "wrappers/": 0, "head/settings/": 0}
 
 
 def steered(index, fixed):
@@ -124,9 +124,9 @@ def test_a_threshold_that_is_misread_is_found(monkeypatch):
     assert finds("false proof", kind="rule", is_searched=False)
 
 
-def test_a_misreading_behind_the_tripwire_is_found(monkeypatch):
+def test_a_wrong_graph_behind_the_conversion_check_is_found(monkeypatch):
     misread(monkeypatch, lambda tree: {"values": 1.001 * tree.values})
-    assert finds("the tripwire stopped a stock model", kind="trees")
+    assert finds("the conversion check stopped a stock model", kind="trees")
 
 
 def test_a_search_that_leaves_out_a_move_is_found(monkeypatch):

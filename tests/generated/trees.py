@@ -2,11 +2,14 @@
 
 from contextlib import suppress
 
+import numpy as np
 from sklearn import ensemble, tree
+from sklearn.frozen import FrozenEstimator
 
 from .steps import OFF, FromSchema, Recipe
 
 CATEGORICAL = FromSchema(lambda table, _: table.having("text", "code"))
+EARLY_STOPPING = ["early_stopping", "early_stopping_round", "early_stopping_rounds"]
 
 # fmt: off
 GROWN = {"max_depth": [None, None, 4], "class_weight": [None, None, "balanced"]}
@@ -26,14 +29,14 @@ with suppress(ImportError):
         use_missing=[True] * 5 + [False], **BOOSTED,
     ))
 with suppress(ImportError):
-    from xgboost import XGBClassifier
+    from xgboost import XGBClassifier, XGBRFClassifier
 
-    BOOSTERS.append(Recipe(
-        XGBClassifier, n_estimators=[2, 3], min_child_weight=[0], reg_lambda=[0.1],
+    BOOSTERS += [Recipe(
+        kind, n_estimators=[2, 3], min_child_weight=[0], reg_lambda=[0.1],
         enable_categorical=[True], max_cat_to_onehot=[4, 1], n_jobs=[1],
         tree_method=["hist", "hist", "approx", "exact"], num_parallel_tree=[1, 1, 2],
         **BOOSTED,
-    ))
+    ) for kind in (XGBRFClassifier, XGBClassifier)]
 TREES = [
     Recipe(tree.DecisionTreeClassifier, **GROWN),
     Recipe(tree.ExtraTreeClassifier, **GROWN),
@@ -47,11 +50,26 @@ TREES = [
 # fmt: on
 
 
+def with_early_stopping(head, features, y):
+    """Fit a booster that needs an `eval_set`, which a pipeline would not transform."""
+    settings = head.get_params()
+    is_booster = any(type(head) is recipe.kind for recipe in BOOSTERS)
+    if not (is_booster and any(settings.get(name) for name in EARLY_STOPPING)):
+        return head
+    # On the wrong labels, the best round is not the last.
+    held_out = [(features(), np.roll(y, 1))]
+    return FrozenEstimator(head.fit(features(), y, eval_set=held_out))
+
+
 def taking_categories(table):
     """Return the heads that read this table's categories with no encoder."""
     told = {
         "HistGradientBoostingClassifier": {"categorical_features": [CATEGORICAL]},
-        "LGBMClassifier": {"categorical_feature": [CATEGORICAL]},
+        # It aborts the process if a column of categories is monotone.
+        "LGBMClassifier": {
+            "categorical_feature": [CATEGORICAL],
+            "monotone_constraints": [None],
+        },
     }
     if all(
         table.columns[j].flavour == "category" for j in table.having("text", "code")
@@ -61,8 +79,17 @@ def taking_categories(table):
     if table.container == "polars":
         # It aborts the process on an Enum.
         del told["LGBMClassifier"]
-    return [
+    recipes = [
         Recipe(recipe.kind, **recipe.options, **told[recipe.kind.__name__])
         for recipe in TREES
         if recipe.kind.__name__ in told
     ]
+    return recipes + [
+        _with_alias(r) for r in recipes if "categorical_feature" in r.options
+    ]
+
+
+def _with_alias(recipe):
+    options = dict(recipe.options)
+    options["categorical_column"] = options.pop("categorical_feature")
+    return Recipe(recipe.kind, **options)
