@@ -122,6 +122,7 @@ def gap_of(table, column):
 
 def _declared(column, container):
     can_be = "category" in FLAVOURS.get((container, column.role), ())
+    can_be &= column.role != "number"
     return replace(column, flavour="category") if can_be else column
 
 

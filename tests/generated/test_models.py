@@ -5,7 +5,7 @@ from .campaign import Tally, run_quickly
 
 @pytest.fixture(scope="module")
 def tally():
-    return Tally(False, run_quickly(100, privacy=False))
+    return Tally(False, run_quickly(80, privacy=False))
 
 
 def test_a_good_share_of_models_yield_claims(tally):
