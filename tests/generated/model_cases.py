@@ -116,9 +116,10 @@ def fitted_model(draw, plan, steps, training, scored, y):
     """Fit the first of a few heads that suits the features."""
 
     @cache
-    def features():
+    def features(is_scored=False):
         whole = pipeline_of([*map(clone, steps), "passthrough"])
-        return whole.fit_transform(training.build(), y)
+        X = whole.fit_transform(training.build(), y)
+        return whole.transform(scored.build()) if is_scored else X
 
     for attempt in ("head", "spare head", "last head"):
         try:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .containers import as_numbers
+from skpca_robust.data._dtypes import NUMBERS, dtype_names
+
+from .containers import FRAMES, as_numbers
 from .heads import HEADS, OPAQUE
 from .modules import draw_bare_module, draw_own_network, draw_skorch_net
 from .tables import GAP_RATE, LABELS, MARKERS
@@ -86,19 +88,19 @@ class Plan:
         recipes = RECIPES.get(self.kind, HEADS)
         if self.kind == "categories":
             recipes = taking_categories(table)
-        if _aborts_lightgbm(table):
-            recipes = [r for r in recipes if r.kind.__name__ != "LGBMClassifier"]
         recipe = draw.pick("kind", recipes)
+        if recipe.kind.__name__ == "LGBMClassifier" and any(
+            _aborts_lightgbm(features(is_scored)) for is_scored in (False, True)
+        ):
+            raise ValueError("LightGBM would abort the process on these features.")
         head = recipe.make_varied(draw, table, (), lambda: (features(), y))
         return with_early_stopping(head, features, y) if self.has_trees else head
 
 
-def _aborts_lightgbm(table):
-    """It ends the process on an Arrow column that is not of plain numbers."""
-    return table.container in ("polars", "pyarrow") and any(
-        column.role == "text" or column.flavour not in ("plain", "nullable")
-        for column in table.columns
-    )
+def _aborts_lightgbm(X):
+    """Of Arrow's types, it takes only plain numbers."""
+    is_arrow = isinstance(X, FRAMES["polars"] | FRAMES["pyarrow"])
+    return is_arrow and not {*dtype_names(X)} <= {*NUMBERS} - {"float16"}
 
 
 def draw_plan(draw):
