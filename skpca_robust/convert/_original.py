@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..data._frames import dictionaries_with_nulls
 from ..data._rows import Rows
+from ..graph._source import Source
 from ..transformers._schema import SchemaEncoder
 from ._answers import class_scores, score_method
 from ._parse import Step, parse
@@ -46,7 +47,7 @@ class Parts(NamedTuple):
         return [*self.wrappers, self.last][0].estimator
 
 
-def check_one_label(step: Step, has_one: bool) -> None:
+def check_one_label(step: Source, has_one: bool) -> None:
     """Refuse a regressor, a transformer, or a classifier of several labels at once."""
     if not has_one:
         raise ValueError(

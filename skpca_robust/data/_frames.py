@@ -258,7 +258,8 @@ def _edited_series(old: Any, edit: Edit) -> Any:
 def _edited_array(old: Any, edit: Edit) -> Any:
     if _is_sparse(old.dtype):
         new = _edited_array(old.to_dense(), edit)
-        return type(old)(new, fill_value=old.fill_value, dtype=new.dtype)
+        fill = float(old.fill_value) if new.dtype.kind == "f" else old.fill_value
+        return type(old)(new, fill_value=fill, dtype=new.dtype)
     if edit.dtype == _stored(old.dtype):
         new = np.array(old) if _is_plain(old) else old.copy()
         if hasattr(old, "categories"):

@@ -22,6 +22,7 @@ from ..graph._graph import Graph
 from ..graph._layers import is_dense, lower
 from ..graph._ops import Lookup, Opaque, walk
 from ..graph._probing import with_gradient
+from ..graph._trace import Trace
 from ..graph._tracing import trace
 from ..graph._trees import Trees
 from ..mechanisms._step import PrivateStep
@@ -46,7 +47,9 @@ def export(
     rows = _made_up_row(steps, last) if table is None else table
     rows = rows.take(sample_rows(len(rows), 101, 0))
     numeric = np.delete(np.arange(rows.width), rows.text())
-    if any(isinstance(step.estimator, PrivateStep) for step in tree.walk()):
+    is_private = any(isinstance(step.estimator, PrivateStep) for step in tree.walk())
+    is_made_up = is_private or table is None
+    if is_private:
         # Nothing in a private model's export may depend on the rows at all.
         made_up = np.full((1, len(numeric)), _MADE_UP)
         rows = rows.take(np.arange(1)).with_numbers(numeric, made_up)
@@ -62,17 +65,8 @@ def export(
     centre = centre.astype(np.float32).astype(np.float64)
     row = rows.take(np.arange(1)).with_numbers(numeric, centre[None, numeric])
     features = transform(steps, row)
-    graph = convert_parts(parts, lambda ops: features)
-    check_one_label(last, graph.decision.labels is not None)
-    has_trees = any(isinstance(op, Trees) for op in graph.classifier)
-    found = (
-        Opaque("It is made of trees.") if has_trees else with_gradient(graph, features)
-    )
-    if isinstance(found, Opaque):
-        raise UnsupportedModelError(
-            f"{last} has no layers, so no torch module can stand for it. {found.reason}"
-        )
-    graph, is_plain = found, bool(found.layers) and is_dense(found.layers)
+    graph = _with_layers(convert_parts(parts, lambda ops: features), traced, is_made_up)
+    is_plain = bool(graph.layers) and is_dense(graph.layers)
     later: list[Any] = []
     stem, activation = Affine.identity(features.width), "relu"
     if is_plain:
@@ -94,12 +88,33 @@ def export(
         affine = Affine(compose(factors, stem.factors), stem(features.numbers())[0])
         layers += _affine_layers(affine, origin)
     if not is_plain:
-        layers.append(graph.module.float())
+        layers.append(graph.module)
     elif not (wrappers or graph.module):
         check_one_label(last, np.size(features.given_to(last.estimator.predict)) == 1)
     for weight, bias in later:
         layers += [_ACTIVATIONS[activation](), linear_layer(dense(weight), bias)]
     return nn.Sequential(*layers).eval(), graph, centre
+
+
+def _with_layers(graph: Graph, traced: Trace, is_made_up: bool) -> Graph:
+    """Return a graph that has layers or a module, which a probe may have to find."""
+    check_one_label(graph.last, graph.decision.labels is not None)
+    found: Graph | Opaque = Opaque("It is made of trees.")
+    if not any(isinstance(op, Trees) for op in graph.classifier):
+        found = with_gradient(graph, traced.features)
+    if isinstance(found, Opaque):
+        raise UnsupportedModelError(
+            f"{graph.last} has no layers, so no torch module can stand for it. "
+            f"{found.reason}"
+        )
+    probed = traced.opaque + [op for op in graph.opaque if not op.has_gradient]
+    # Around one made-up row, any smooth function looks linear.
+    for op in (op for op in probed if op.is_unlisted and is_made_up):
+        raise UnsupportedModelError(
+            f"{op.source} is opaque, and is tried for linearity on the rows of X, unless "
+            "the pipeline is private. Pass some rows, or replace the step."
+        )
+    return found
 
 
 def linear_layer(weight: Any, bias: Any = None) -> nn.Linear:

@@ -9,6 +9,7 @@ from torch import nn
 from ..convert._original import Parts
 from ..data._rows import Rows
 from ..data._tensors import own_autograd_state
+from ..graph._claim import UnsupportedModelError
 from ..graph._decision import spread
 from ..graph._graph import Graph
 from ..graph._logits import Logits
@@ -117,7 +118,7 @@ def _differ_only_at_ties(
         leads = (scores[:, first] - scores[:, second]).abs()
         usual = leads[(positions == first) | (positions == second)].quantile(0.5)
         worst = leads[(ours == first) & (positions == second)].max()
-        if worst > _TIE * usual + min(tolerance, _TIE):
+        if not usual or worst > _TIE * usual + min(tolerance, _TIE):
             return False
     return True
 
@@ -137,7 +138,14 @@ def _unwrap(layers: nn.Sequential, wrapper: Logits, centre: np.ndarray) -> None:
     rows = torch.tensor(
         centre + np.linspace(-1, 1, 4 * len(centre)).reshape(4, -1)
     ).float()
-    expected = layers(rows)
+    wrapper.float()
+    try:
+        expected = layers(rows)
+    except RuntimeError as error:
+        raise UnsupportedModelError(
+            f"The classifier's {type(wrapper.module).__name__} does not run in float32 "
+            f"({error}). Take any cast to float64 out of its forward."
+        ) from error
     module = wrapper.module
     if isinstance(module, nn.Sequential) and isinstance(module[-1], _SQUASHES):
         module = module[:-1]

@@ -39,6 +39,7 @@ class ModuleHead:
         leaf = values[0].detach().requires_grad_()
         with torch.enable_grad(), _Blurred(blur) if blur else nullcontext():
             logits = self.module(leaf.clone()).to(leaf.dtype)
+            logits = logits + 0 * leaf[:, :1]  # The module may detach its input.
         (gradient,) = torch.autograd.grad(logits, leaf, objective(logits.detach()))
         # After a sum, autograd returns a broadcast view, which callers cannot write to.
         return gradient.contiguous()

@@ -69,8 +69,11 @@ class BackwardThreat(Region):
         if not self.shares.any():
             return super().perturb(X, u, norm, radius, has_jumps)
         low, high = (
-            _shifted(end, way, self.shares > 0, 2)
-            for end, way in ((self.low, 1), (self.high, -1))
+            _shifted(end, way, (self.shares > 0) & (end != bound), 2)
+            for end, bound, way in (
+                (self.low, self.forward.low, 1),
+                (self.high, self.forward.high, -1),
+            )
         )
         inner = replace(self, low=np.fmin(low, X), high=np.fmax(high, X))
         return Region.perturb(inner, X, u, norm, radius, has_jumps)

@@ -16,6 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
 from torch import nn
 
 import skpca_robust as sr
@@ -140,3 +141,26 @@ def test_a_step_that_overwrites_floats_alone_is_refused():
     model = sr.make_pipeline(union, LogisticRegression()).fit(rows, Y)
     with pytest.raises(ValueError, match="works in place"):
         sr.to_torch(model, rows)
+
+
+def test_what_only_seems_linear_near_one_row_is_refused():
+    rows = 1e9 + np.arange(8.0)[:, None]
+    model = SVC().fit(rows, rows[:, 0] < 1e9 + 5)
+    with pytest.raises(sr.UnsupportedModelError, match="has no layers"):
+        sr.to_torch(model, rows)
+    rows = np.random.default_rng(0).normal(size=(40, 2))
+    with pytest.raises(sr.UnsupportedModelError):
+        sr.to_torch(SVC().fit(rows, rows[:, 0] > 0))
+    curved = sr.make_pipeline(FunctionTransformer(np.sin), LogisticRegression())
+    with pytest.raises(sr.UnsupportedModelError, match="Pass some rows"):
+        sr.to_torch(curved.fit(rows, rows[:, 0] > 0))
+
+
+def test_a_sparse_column_of_booleans():
+    values = np.random.default_rng(0).normal(size=24)
+    rows = pd.DataFrame({"x": values, "b": pd.arrays.SparseArray(values > 1)})
+    model = sr.make_pipeline(StandardScaler(), LogisticRegression()).fit(
+        rows, values > 0
+    )
+    logits = sr.to_torch(model, rows)(torch.tensor(rows.to_numpy("f")))
+    assert (logits.argmax(dim=1).numpy() == model.predict(rows)).all()

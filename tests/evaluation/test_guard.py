@@ -371,3 +371,11 @@ def test_classes_that_predict_never_gives_prove_nothing(classes):
     guard = sr.GuardedClassifier(FrozenEstimator(net.initialize()), threat=threat)
     with pytest.raises(ValueError, match="other labels than its classes_"):
         guard.fit(np.zeros((2, 1)), classes)
+
+
+def test_an_origin_on_a_bound_is_whole_steps_away_in_float32():
+    rows = np.float32([[10022.19140625], [10027.19140625]])
+    fields = {"bounds": (10022.19140625, 10134), "integer": [0], "relative": {0: 0.5}}
+    model = FrozenEstimator(KNeighborsClassifier(1).fit([[10022.0], [10023.0]], [0, 1]))
+    guard = sr.GuardedClassifier(model, threat=sr.Threat("linf", 1, **fields))
+    assert guard.fit(rows, [0, 1]).check(rows[1:]).X_original == rows[:1]

@@ -6,6 +6,7 @@ import torch
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.datasets import load_digits
+from skorch import NeuralNetClassifier
 from torch import nn
 from torch.nn import functional
 
@@ -170,3 +171,23 @@ def test_past_the_limit_it_is_attacked_and_not_proved(monkeypatch):
     assert 0 < sr.RobustnessScorer(eps=0.05)(module, *given) < 1
     with pytest.raises(sr.UnsupportedModelError, match="over 100 connections"):
         sr.RobustnessScorer(eps=0.05, certify=True)(module, *given)
+
+
+class Detaches(nn.Module):
+    def forward(self, x):
+        return x.detach()
+
+
+def test_a_module_that_detaches_its_input_is_still_proved():
+    module, given = network("max"), (X[:20], Y[:20] % 3)
+    scorer = sr.RobustnessScorer(eps=0.02, certify=True)
+    assert (
+        scorer(nn.Sequential(Detaches(), module), *given) == scorer(module, *given) > 0
+    )
+
+
+def test_onnx_takes_a_skorch_net_that_answers_nan_with_nan():
+    net = NeuralNetClassifier(
+        network("max"), criterion=nn.CrossEntropyLoss, max_epochs=0, train_split=None
+    ).fit(rows := X[:50].astype("f"), Y[:50] % 3)
+    assert_agrees(sr.to_onnx(net, rows), net, rows, tolerance=1e-4)

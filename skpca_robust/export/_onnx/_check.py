@@ -40,6 +40,8 @@ def check(exported: Exported, estimator: Any, table: Rows) -> None:
                 expected = _answers(parts, probe)
             except Exception:
                 continue  # The model does not take such rows.
+            if np.isnan(expected.get("predict_proba", 0)).any():
+                continue  # It takes them, and its label means nothing.
             _refuse_missing_in_trees(parts, probe, change)
             _compare(exported, parts, probe, expected, f" with {change}")
 
