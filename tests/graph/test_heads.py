@@ -37,7 +37,7 @@ def test_a_column_far_from_zero_is_exported_accurately(has_rows):
 def test_rows_that_float32_cannot_tell_apart_are_refused():
     rows = 2.0**30 + 10 * X.astype(float)
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(rows, Y)
-    with pytest.raises(ValueError, match="subtract its mean"):
+    with pytest.raises(ValueError, match="centre it"):
         sr.to_torch(model, rows)
 
 
