@@ -1,6 +1,6 @@
 """One checkout beside another, on the other benchmarks' models and rows.
 
-Both get each job at the same time, on a core each. The models are trained once, here.
+The two take turns, job by job. The models are trained once, here.
 """
 
 import argparse
@@ -103,15 +103,15 @@ def worker(checkout):
     )
 
 
+def ask(process, path):
+    print(path, file=process.stdin, flush=True)
+    return pd.Series(json.loads(process.stdout.readline()), dtype=float)
+
+
 def measure(jobs, workers, path):
     for benchmark, *job in tqdm(jobs):
         joblib.dump(job, path)
-        for process in workers:
-            print(path, file=process.stdin, flush=True)
-        ours, theirs = (
-            pd.Series(json.loads(process.stdout.readline()), dtype=float)
-            for process in workers
-        )
+        ours, theirs = (ask(process, path) for process in workers)
         yield benchmark, *100 * (ours - theirs)[:2], ours[2] / theirs[2]
 
 

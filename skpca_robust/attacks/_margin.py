@@ -10,6 +10,7 @@ from ..data._saving import saved_by_name
 from ..graph._criterion import Criterion
 from ..graph._heads import ModuleHead
 from ..graph._local import LocalModel
+from ..graph._paths import STRAIGHT
 from ..threat._ball import Ball
 from ..verify._certify import Certifier, certify_affine, certify_network
 from ._best import Best
@@ -26,6 +27,8 @@ _FEW_COLUMNS = 40
 _FEW_DIRECTIONS = 4
 # To try each column costs the square of their number.
 _TRIED_COLUMNS = 1024
+# So many whole steps in a radius are as good as none.
+_FINE = 100
 
 
 @saved_by_name
@@ -156,11 +159,14 @@ def _search(effort: MarginAttack, seed: int, best: Best, pacing: Pacing) -> Tens
         search_extremes(best, steps, restarts, n_targets, pacing, seed)
         search_outward(best, steps)
         roam(best, tangents, steps, 1 + 3 * restarts, seed)
-    # Only a module's gradient can be false. Else `roam` has looked past a flat one.
-    is_narrow = best.u.shape[1] <= _TRIED_COLUMNS
-    is_blind &= is_narrow or isinstance(best.model.head, ModuleHead)
+    # A module's gradient can be false, and a path can be flat. Past flat ReLUs, on as many
+    # columns as an image has, `roam` finds what there is.
+    width, ball = best.u.shape[1], best.ball
+    most = MANY_COLUMNS if best.model.paths is STRAIGHT else _TRIED_COLUMNS
+    is_blind &= width <= most or isinstance(best.model.head, ModuleHead)
     # An ascent may win between whole steps, and lose again when it is rounded.
-    has_steps = is_narrow and best.ball.step is not None
+    is_coarse = ball.step is not None and bool((ball.step * _FINE > ball.radius).any())
+    has_steps = is_coarse and width <= _TRIED_COLUMNS
     _climb(best, is_blind | has_steps, (2 * steps, 3 + restarts))
     return best.u
 

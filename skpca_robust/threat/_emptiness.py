@@ -65,12 +65,14 @@ def check_against_rows(threat: Region, radius: float, table: Rows) -> None:
     if not (radius and len(threat.movable)):
         return
     X = threat.numbers(sample)
-    _check_units(threat, radius, X)
-    _check_one_hot(threat, radius, X)
+    if threat.has_default_radius or threat.lacks_unit.any():
+        _check_units(threat, radius, X)
+    if threat.columns.names:
+        _check_one_hot(threat, radius, X)
     blocks = (block for _, block in table.blocks())
     if not _has_swaps(threat) and not any(
         _can_move(threat, radius, part)
-        for parts in ([sample], blocks)
+        for parts in ([sample.take(np.arange(MIN_ROWS))], blocks)
         for part in parts
     ):
         raise ValueError(
