@@ -18,7 +18,8 @@ from ._registry import trees
 
 _LOGISTIC = "binary:logistic", "multi:softprob", "multi:softmax"
 
-# Those of the scikit-learn classes, and then the library's own, with their usual aliases.
+# Those of the scikit-learn classes, then the library's own with their usual aliases, and
+# last some that it ignores, which live on in people's code.
 _LIGHTGBM = """
     boosting_type class_weight colsample_bytree importance_type learning_rate max_depth
     min_child_samples min_child_weight min_split_gain n_estimators n_jobs num_leaves
@@ -39,6 +40,13 @@ _LIGHTGBM = """
     pos_bagging_fraction pred_early_stop scale_pos_weight seed sigmoid skip_drop top_rate
     uniform_drop use_missing use_quantized_grad verbose verbosity xgboost_dart_mode
     zero_as_missing
+
+    bagging gpu_device_id gpu_platform_id gpu_use_dp histogram_pool_size l1_regularization
+    l2_regularization lambda max_bins max_iter metrics min_hessian min_samples_leaf
+    num_leaf num_round num_trees random_seed shrinkage_rate sub_feature sub_row tree_learner
+    two_round unbalance
+
+    eval_metric gamma min_data_per_groups silent verbose_eval
 """
 _XGBOOST = """
     base_score booster callbacks colsample_bylevel colsample_bynode colsample_bytree device
@@ -51,6 +59,9 @@ _XGBOOST = """
 
     alpha eta lambda min_split_loss normalize_type nthread num_class one_drop rate_drop
     sample_type seed skip_drop use_label_encoder
+
+    metric min_child_samples n_thread num_boost_round num_leaves predictor silent
+    single_precision_histogram verbose
 """
 
 
@@ -177,12 +188,12 @@ def _xgboost(model: Any) -> Trees | Opaque:
         booster = booster[: model.best_iteration + 1]
     learner = json.loads(booster.save_raw("json"))["learner"]
     dump, name = learner["gradient_booster"], learner["objective"]["name"]
-    if (
-        dump["name"] == "gblinear"
-        or name not in _LOGISTIC
-        or not np.isnan(model.missing)
-    ):
-        return Opaque("is not a booster of trees with a logistic loss and missing=nan.")
+    if dump["name"] == "gblinear":
+        return Opaque("is a linear booster. Use booster='gbtree'.")
+    if name not in _LOGISTIC:
+        return Opaque(f"has the objective {name!r}. Use one of {_LOGISTIC}.")
+    if model.missing == model.missing:
+        return Opaque(f"has missing={model.missing!r}. Use NaN, with missing=nan.")
     # Dropout leaves a weight on each tree. From 3.4 on, it is saved beside them.
     outer, dump = dump, dump.get("gbtree", dump)["model"]
     weights = (outer | dump).get("weight_drop") or [1.0] * len(dump["trees"])

@@ -155,6 +155,12 @@ class _Recorder(TorchFunctionMode):
         result = func(*args, **kwargs)
         if op is None:
             self.fault = f"calls {name} in {self._caller()}"
+            if len(given) < len(tensors):
+                self.fault += ", on a view of a tensor that has since changed in place"
+            elif call.kwargs.get("training"):
+                self.fault += ", in training mode, which draws or mixes the rows"
+            elif name in FUNCTIONS:
+                self.fault += ", with arguments that are not covered"
         elif result.dtype not in (torch.float32, torch.float64):
             self.fault = f"computes in {result.dtype} in {self._caller()}"
         else:

@@ -49,7 +49,13 @@ def with_module(graph: Graph, found: Module, sample: Rows, is_wrapped: bool) -> 
 
     sample.refuse_text()
     rows = torch.tensor(np.nan_to_num(sample.numbers()))
-    n_outputs = network(rows.clone()).shape[1]
+    try:
+        n_outputs = network(rows.clone()).shape[1]
+    except RuntimeError as error:
+        raise ValueError(
+            f"{graph.last} fails on flat rows of {sample.width} features ({error}). If it "
+            "takes images, put a torch.nn.Unflatten before it in a torch.nn.Sequential."
+        ) from error
     takes_logits = isinstance(getattr(model, "criterion_", None), nn.BCEWithLogitsLoss)
     if n_outputs == 2 and found.labels is None and not takes_logits:
         network.notice_probability(torch.tensor(probes(rows.numpy())))

@@ -89,26 +89,31 @@ def not_listed(step: Step) -> str:
 
 
 def unlisted_setting(step: Step, listing: Listing) -> str | None:
-    """Name a setting that is neither listed nor at its default, if there is one."""
+    """Name the settings that are neither listed nor at their defaults, if any."""
     if listing.settings is None:
         return None
     model, kind = step.estimator, cast(Hashable, type(step.estimator))
     defaults, takes_more = _defaults(kind)
     values = {name: getattr(model, name, default) for name, default in defaults.items()}
-    for name, value in (model.get_params(deep=False) if takes_more else values).items():
-        default = defaults.get(name)
-        is_default = value is default or (
-            type(value) is type(default) and value == default
-        )
+    names = [
+        name
+        for name, value in (
+            model.get_params(deep=False) if takes_more else values
+        ).items()
         # skorch spells the settings of its parts as "optimizer__momentum".
-        if not (
-            name.partition("__")[0] in listing.settings or name[0] == "_" or is_default
-        ):
-            return (
-                f"{step} has {name} set, and what that does to its output is not known. "
-                "Leave it at its default, and refit."
-            )
-    return None
+        if name.partition("__")[0] not in listing.settings
+        and not (name[0] == "_" or _is_same(value, defaults.get(name)))
+    ]
+    if not names:
+        return None
+    return (
+        f"{step} has {', '.join(names)} set, and what that does to its output is not "
+        "known. Leave that out, and refit."
+    )
+
+
+def _is_same(value: Any, default: Any) -> bool:
+    return value is default or (type(value) is type(default) and value == default)
 
 
 @cache

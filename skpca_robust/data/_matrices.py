@@ -55,7 +55,7 @@ def check_rows(
     if rows.ndim > 2:
         raise ValueError(
             f"X has {rows.ndim} dimensions, {rows.shape}, but a row must be flat. "
-            "Use X.reshape(len(X), -1)."
+            "Use X.reshape(len(X), -1), and begin a CNN with torch.nn.Unflatten."
         )
     if fitted is not None:
         _check_columns(fitted, X, rows)

@@ -79,6 +79,8 @@ def certify_network(
     model: ReluModel, ball: Ball, criterion: Criterion, effort: int
 ) -> Verdicts:
     """Prove or refute each row, in `effort` steps of tuning for each target."""
+    if not model.layers:
+        return certify_affine(model, ball, criterion, effort)
     found = Verdicts(torch.zeros(len(ball.low)).bool(), torch.zeros_like(ball.low))
     for rows, bounds in in_blocks(model, ball):
         is_unknown = ~(bounds.margins(criterion[rows]) < 0)

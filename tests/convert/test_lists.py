@@ -93,7 +93,10 @@ def test_so_for_a_keyword_that_a_booster_passes_on():
     model = LGBMClassifier(n_estimators=3, verbose=-1, num_iteration_predict=1).fit(
         X, Y
     )
-    with pytest.raises(sr.UnsupportedModelError, match="has num_iteration_predict set"):
+    model.set_params(silent=True, start_iteration_predict=0)
+    with pytest.raises(
+        sr.UnsupportedModelError, match="has num_iteration_predict, start_"
+    ):
         PROOF(model, X, Y)
 
 

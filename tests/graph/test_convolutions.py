@@ -47,6 +47,11 @@ class Crossing(nn.Module):
         return (third - first)[:, :, 1:-1].mean((2, 3))
 
 
+class Doubled(nn.Module):
+    def forward(self, x):
+        return torch.cat([x, 2 * x], dim=1)
+
+
 LAYERS = {
     "strided": lambda: [IMAGE, nn.Conv2d(1, 4, (3, 2), 2, (1, 0)), nn.ReLU()],
     "dilated groups": lambda: [
@@ -86,6 +91,7 @@ LAYERS = {
         )
     ],
     "crossing": lambda: [IMAGE, Crossing()],
+    "linear with a skip": lambda: [IMAGE, nn.Conv2d(1, 1, 3), Doubled()],
     "linear": lambda: [IMAGE, nn.Conv2d(1, 2, 3), nn.AvgPool2d(2)],
 }
 each_network = pytest.mark.parametrize("name", LAYERS)
@@ -191,3 +197,10 @@ def test_onnx_takes_a_skorch_net_that_answers_nan_with_nan():
         network("max"), criterion=nn.CrossEntropyLoss, max_epochs=0, train_split=None
     ).fit(rows := X[:50].astype("f"), Y[:50] % 3)
     assert_agrees(sr.to_onnx(net, rows), net, rows, tolerance=1e-4)
+
+
+def test_a_network_that_takes_images_is_told_of_unflatten():
+    cnn = nn.Sequential(nn.Conv2d(1, 2, 8), nn.Flatten())
+    for rows in (X[:5], X[:5].reshape(5, 1, 8, 8)):
+        with pytest.raises(ValueError, match=r"torch\.nn\.Unflatten"):
+            sr.RobustnessScorer()(cnn, rows, Y[:5] % 2)

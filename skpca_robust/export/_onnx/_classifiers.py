@@ -25,7 +25,7 @@ def labels_of(parts: Parts) -> np.ndarray | None:
     ):
         raise ValueError(
             f"{parts.last} is neither a classifier nor a transformer of scikit-learn's "
-            "kind. End the pipeline in one, or use that library's own export."
+            "kind. End the pipeline in one: wrap a torch module in skorch."
         )
     labels = list(model.classes_)
     if all(isinstance(label, str) for label in labels):
