@@ -15,6 +15,7 @@ from ..attacks._registry import Context, is_default, is_search
 from ..convert._graph import SEARCH, convert
 from ..convert._order import check_column_order
 from ..convert._original import Parts
+from ..convert._recoding import as_named
 from ..data._labels import check_known, check_labels
 from ..data._matrices import sample_rows
 from ..data._params import draw_seed
@@ -74,7 +75,9 @@ class Evaluation(BlockEvaluator):
         warn_of_unseen(check_known(self.y, predictor.decision.labels))
         # unique_labels also refuses text against numbers.
         labels = unique_labels(self.y, predictor.decision.labels)
-        self._attacking = labels[region.attacking(labels)]
+        self._attacking = labels[
+            region.attacking(as_named(labels, region.classes or ()))
+        ]
 
         def module() -> torch.nn.Module:
             return export(Parts.of(estimator), self.table)[0].to(device)

@@ -12,6 +12,7 @@ from sklearn.utils import gen_batches
 from ..attacks._registry import Context
 from ..convert._graph import convert
 from ..convert._order import check_column_order
+from ..convert._recoding import as_named
 from ..data._rows import Rows
 from ..graph._binding import bind
 from ..graph._origins import unlisted_origins
@@ -55,7 +56,9 @@ class Checker:
         self._classes = labels
         if forward.classes is not None:
             self._check_labels(predictor.decision.labels)
-            predictor.goals = labels[forward.attacking(labels)]
+            predictor.goals = labels[
+                forward.attacking(as_named(labels, forward.classes or ()))
+            ]
         if is_fit:
             check_column_order(estimator, table)
             steps.check_threat(table)

@@ -117,7 +117,7 @@ def test_two_short_fits_equal_one_long_one_in_other_units():
     assert_allclose(mlp.predict_proba(rows), long, atol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:22 of the 63")
+@pytest.mark.filterwarnings("ignore:.*columns cannot move")
 @pytest.mark.parametrize(
     ("norm", "eps", "classes", "projection"),
     [

@@ -115,9 +115,7 @@ def test_workers_further_inside_are_refused_too():
 
 
 def test_a_private_class_that_never_occurs_has_no_code():
-    with pytest.raises(
-        ValueError, match=r"cross_val_predict.*only those that do occur"
-    ):
+    with pytest.raises(ValueError, match=r"cross_val_predict.*only those that occur"):
         out_of_fold(private([*WORDS, "none"]), WORDS[CODES])
 
 
@@ -125,3 +123,11 @@ def test_a_private_class_that_never_occurs_has_no_code():
 def test_two_class_problems_are_refused(wrap):
     with pytest.raises(ValueError, match="recodes the labels"):
         wrap(attacked(SHIFTED)).fit(X, SHIFTED[CODES])
+
+
+def test_a_guard_in_an_ensemble_names_the_users_labels():
+    threat = sr.Threat(eps=0.1, bounds=None, classes=["bad"])
+    guard = sr.GuardedClassifier(LogisticRegression(), threat=threat)
+    labels = np.array(["bad", "fair", "good"])[CODES]
+    inner = VotingClassifier([("guard", guard)]).fit(X, labels).estimators_[0]
+    assert (inner.check(X).suspect == guard.fit(X, labels).check(X).suspect).all()
