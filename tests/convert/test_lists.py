@@ -176,5 +176,6 @@ def test_one_function_teaches_every_pass_a_step(monkeypatch):
     assert PROOF(model, X, Y) == np.mean(margins > 0.1 * abs(slopes[:2]).sum())
     guard = sr.GuardedClassifier(model, threat=THREAT).fit(X, Y)
     assert guard.check(X).proved.any()
-    assert sr.to_onnx(model, X).graph.node
     assert len(sr.to_torch(model, X))
+    pytest.importorskip("skl2onnx")
+    assert sr.to_onnx(model, X).graph.node
