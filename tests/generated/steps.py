@@ -18,6 +18,7 @@ from sklearn.utils import _safe_indexing
 
 import skpca_robust as sr
 from skpca_robust.convert._columnwise import INCREASING_FUNCTIONS
+from tests.convert.examples import TRANSFORMERS
 
 from .settings import vary
 
@@ -189,5 +190,18 @@ ENCODERS = [
            categories=["auto", "auto", CATEGORIES]),
     Recipe(sr.SchemaEncoder, schema=[SCHEMA]),
 ]
-KNOWN = Palette(IMPUTERS, ELEMENTWISE, [*PROJECTIONS * 2, *SELECTORS], ENCODERS, True)
 # fmt: on
+
+
+def _from_examples(recipes):
+    """Draw a step that has no recipe as its example stands, so that it needs no more."""
+    kinds = {recipe.kind for recipe in recipes}
+    for step in (step for step in TRANSFORMERS if type(step) not in kinds):
+        known, given = inspect.signature(type(step)).parameters, step.get_params(False)
+        options = {k: [v] for k, v in given.items() if v is not known[k].default}
+        yield Recipe(type(step), **options)
+
+
+MIXING = [*PROJECTIONS * 2, *SELECTORS]
+MIXING += _from_examples(IMPUTERS + ELEMENTWISE + MIXING)
+KNOWN = Palette(IMPUTERS, ELEMENTWISE, MIXING, ENCODERS, True)
