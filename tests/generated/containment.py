@@ -1,11 +1,36 @@
-"""Keep what `verbose`, `memory` and `n_jobs` do inside a case."""
+"""Keep what `verbose`, `memory`, `n_jobs` and a crash in `fit` do inside a case."""
 
+import faulthandler
 import os
+import signal
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from io import StringIO
+from multiprocessing import parent_process
 from tempfile import TemporaryDirectory
 
 from joblib import parallel_config
+
+from skpca_robust.convert._parse import library_of, parse
+
+
+def fit(model, X, y):
+    """Fit it. Some settings crash LightGBM, so a campaign's worker tries a fork first."""
+    kinds = (type(step.estimator) for step in parse(model, fitted=False).walk())
+    if (
+        parent_process()
+        and hasattr(os, "fork")
+        and "lightgbm" in map(library_of, kinds)
+    ):
+        if not (child := os.fork()):
+            try:
+                faulthandler.disable()
+                signal.alarm(20)
+                model.fit(X, y)
+            finally:
+                os._exit(0)
+        if os.waitpid(child, 0)[1]:
+            raise RuntimeError("The fit ends the process.")
+    model.fit(X, y)
 
 
 @contextmanager

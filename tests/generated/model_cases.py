@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 import skpca_robust as sr
 from skpca_robust.convert._registry import listing_of
 
+from .containment import fit
 from .enumeration import rows_downhill, rows_on_grid, rows_within
 from .findings import Discarded
 from .oracle import Oracle
@@ -129,7 +130,7 @@ def fitted_model(draw, plan, steps, training, scored, y):
                 model = _wrapped(
                     draw.within(attempt.replace("head", "wrappers")), plan, parts, y
                 )
-            model.fit(training.build(), y)
+            fit(model, training.build(), y)
         except Exception:
             failure = "fit fails"
             continue
