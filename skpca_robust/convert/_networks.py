@@ -68,7 +68,8 @@ def with_module(graph: Graph, found: Module, sample: Rows, is_wrapped: bool) -> 
             f"{graph.last} has a setting that changes the rows or the outputs on their way "
             "through the module. Leave predict_nonlinearity and its loading alone."
         )
-        marks = [] if is_plain else [Opaque(reason, has_gradient=True)]
+        if not is_plain:
+            marks.append(Opaque(reason, has_gradient=True, is_exportable=False))
 
     labels = np.arange(n_outputs) if found.labels is None else found.labels
     ops = _ops(network, rows, f"{graph.last}")

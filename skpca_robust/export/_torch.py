@@ -65,6 +65,8 @@ def to_torch(estimator: Any, X: Any = None) -> nn.Module:
     """
     parts, table = Parts.of(estimator), None if X is None else Rows.of(X)
     layers, graph, centre = export(parts, table, fills_missing=True)
+    for op in (op for op in graph.opaque if not op.is_exportable):
+        raise UnsupportedModelError(op.reason)
     if isinstance(layers[-1], Logits):
         _unwrap(layers, layers[-1], centre)
     for _, block in (

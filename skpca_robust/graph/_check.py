@@ -136,7 +136,7 @@ def _relax_loose(
         return None
     steps, origin = predictor.preprocessing, batch.origin[:, loose]
     factors = [predictor.tensor(f).to_dense() for f in steps.factors]
-    *first, final = factors or [torch.eye(ball.low.shape[1]).to(origin)]
+    *first, final = factors or [torch.eye(batch.origin.shape[1]).to(origin)]
     paths = steps.paths(batch.threat, predictor.tensor(batch.X), ball)
     model = LocalModel(origin, [*first, final[:, loose]], DenseHead([]), paths)
     return model.relaxed(ball)

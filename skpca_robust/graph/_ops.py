@@ -217,6 +217,8 @@ class Opaque(Op):
         row by itself.
     is_enumerable
         Whether trying every move on the model itself settles a row, in spite of it.
+    is_exportable
+        Whether the other ops, or the module, still give what the model does.
     members, markers
         What can be seen inside it: models, each with any columns of its own, whose
         categories count; and the values that imputers take for missing.
@@ -227,6 +229,7 @@ class Opaque(Op):
     stand_in: Op | None = None
     is_unlisted: bool = False
     is_enumerable: bool = True
+    is_exportable: bool = True
     members: Callable[[], Iterable[tuple[Any, np.ndarray | None]]] = tuple
     markers: tuple[Any, ...] = ()
 

@@ -189,3 +189,12 @@ def test_a_wrapper_overrides_the_threshold_of_its_net():
         model, rows, y, threat=sr.Threat(eps=20, bounds=None), certify=True
     )
     assert radii.certified_radius == pytest.approx([12, 12], rel=1e-3)
+
+
+@pytest.mark.parametrize("export", ["to_torch", "to_onnx"])
+def test_nor_is_a_skorch_setting_that_changes_the_rows_exported(export):
+    pytest.importorskip("skl2onnx")
+    rows, settings = np.float32([[0.0], [1.0]]), {"max_epochs": 0, "train_split": None}
+    net = NeuralNetClassifier(nn.Linear(1, 2), dataset=Jumping, **settings)
+    with pytest.raises(sr.UnsupportedModelError, match="changes the rows"):
+        getattr(sr, export)(net.fit(rows, np.arange(2)), rows)

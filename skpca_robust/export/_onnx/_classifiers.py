@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 from ...convert._graph import convert_parts
 from ...convert._original import Parts
 from ...convert._outputs import has_layers, second_method
+from ...graph._claim import UnsupportedModelError
 from ._made_up import quietly, zeros
 from ._ops import write_ops
 from ._stock import convert_stock
@@ -48,6 +49,8 @@ def convert_classifier(
     with quietly():
         graph = convert_parts(parts, lambda steps: zeros(len(columns)))
     for op in graph.opaque:
+        if not op.is_exportable:
+            raise UnsupportedModelError(op.reason)
         if not (op.has_gradient and graph.layers):
             cause = op.reason.replace(f"{parts.last}", "it").partition(". ")[0]
             raise ValueError(f"{cause}. Try to_torch, and then torch.onnx.export.")
