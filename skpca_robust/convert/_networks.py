@@ -69,7 +69,8 @@ def with_module(graph: Graph, found: Module, sample: Rows, is_wrapped: bool) -> 
             "through the module. Leave predict_nonlinearity and its loading alone."
         )
         if not is_plain:
-            marks.append(Opaque(reason, has_gradient=True, is_exportable=False))
+            is_same = _only_runs_its_module(model)
+            marks.append(Opaque(reason, has_gradient=True, is_exportable=is_same))
 
     labels = np.arange(n_outputs) if found.labels is None else found.labels
     ops = _ops(network, rows, f"{graph.last}")
