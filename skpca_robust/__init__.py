@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from .evaluation._guard import GuardedClassifier
     from .evaluation._guard_result import GuardResult
     from .evaluation._radius import RadiusResult, robust_radius
+    from .evaluation._range_result import RangeResult
+    from .evaluation._ranges import score_range
     from .evaluation._result import RobustnessResult
     from .evaluation._scorer import RobustnessScorer
     from .export._onnx._export import to_onnx
@@ -30,12 +32,14 @@ if TYPE_CHECKING:
     from .plot._search_curve import SearchCurveDisplay
     from .privacy._budget import set_privacy_budget
     from .privacy._report import PrivacyReport, privacy_report
+    from .report._write import write_report
     from .search._grid import DPGridSearch
     from .threat._threat import Threat
     from .training._classifier import RobustMLPClassifier
     from .training._pipeline import Pipeline, make_pipeline
     from .training._private import DPMLPClassifier
     from .transformers._ctgan import CTGANSynthesizer
+    from .transformers._derived import DerivedColumns
     from .transformers._dppca import DPPCA
     from .transformers._pca import PCAProjector
     from .transformers._random import RandomProjector
@@ -53,6 +57,7 @@ _MODULES = {
     "DPGridSearch": "search._grid",
     "DPMLPClassifier": "training._private",
     "DPPCA": "transformers._dppca",
+    "DerivedColumns": "transformers._derived",
     "GuardResult": "evaluation._guard_result",
     "GuardedClassifier": "evaluation._guard",
     "InformedReconstructionAttack": "audit._informed",
@@ -64,6 +69,7 @@ _MODULES = {
     "PrivacyReport": "privacy._report",
     "RadiusResult": "evaluation._radius",
     "RandomProjector": "transformers._random",
+    "RangeResult": "evaluation._range_result",
     "ReconstructionAttack": "audit._reconstruction",
     "ReconstructionResult": "audit._reconstruction_result",
     "RobustMLPClassifier": "training._classifier",
@@ -80,9 +86,11 @@ _MODULES = {
     "privacy_report": "privacy._report",
     "robust_radius": "evaluation._radius",
     "robustness_curve": "evaluation._curve",
+    "score_range": "evaluation._ranges",
     "set_privacy_budget": "privacy._budget",
     "to_onnx": "export._onnx._export",
     "to_torch": "export._torch",
+    "write_report": "report._write",
 }
 __all__ = list(_MODULES)
 # Saved objects name these too.
