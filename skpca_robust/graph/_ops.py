@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from ..data._formulas import Formula
 from ..data._rows import Rows
 from ._source import Source, transform
 
@@ -193,6 +194,23 @@ class Lookup(Op):
     def origins(self, width: int) -> np.ndarray:
         """Return `inputs`."""
         return self.inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Derive(Op):
+    """The results of `formulas` are set beside the inputs, and `outputs` picks from all.
+
+    A formula's columns are positions among those, so it may read an earlier result. It
+    is computed in float64. If it `refuses_missing`, the step raises on a missing input.
+    """
+
+    formulas: Sequence[Formula]
+    outputs: np.ndarray
+    refuses_missing: bool = False
+
+    def origins(self, width: int) -> np.ndarray:
+        """Give no input back from a formula."""
+        return np.where(self.outputs < width, self.outputs, -1)
 
 
 @dataclass(frozen=True, eq=False)
