@@ -12,6 +12,7 @@ import numpy as np
 from ..data._columns import Columns, plain, split_bounds
 from ..data._rows import Rows
 from ._fields import as_list, is_several, moving_bound, not_categorical, not_numeric
+from ._json import is_null
 from ._threat import Threat
 
 
@@ -127,8 +128,7 @@ def find_missing(threat: Threat, table: Rows) -> dict[int, list[Any]]:
     """Return the markers of each column that has any, as numbers and as text."""
 
     def markers(given: Any) -> list[Any]:
-        # NaN and pandas' NA are missing values already, and neither equals itself.
-        own = [v for v in as_list(given) if (v == v) is True or (v == v) is np.True_]
+        own = [value for value in as_list(given) if not is_null(value)]
         return list(dict.fromkeys(chain(*map(_spellings, own))))
 
     if not isinstance(given := threat.missing, Mapping):

@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..data._columns import Bounds, PerFeature, plain
+from ..data._columns import Bounds, LabelledValues, PerFeature, plain
 from ..data._params import check_size
 from ..data._saving import saved_by_name
 from ._fields import check_fields, is_several
+from ._json import from_json, is_null, to_json
 from ._sentences import sentences
 
 Norms = str | Sequence[str]
@@ -152,18 +153,68 @@ class Threat:
         Threat
             This threat.
         """
-        if unknown := sorted(params.keys() - self.get_params().keys()):
-            raise ValueError(
-                f"Threat has no field {unknown[0]!r}. Use one of {[*self.get_params()]}."
-            )
+        _check_names(params)
         vars(self).update(vars(replace(self, **params)))
         return self
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields in a form that :func:`json.dumps` takes.
+
+        What strict JSON lacks is spelt out: infinity as ``{"$float": "inf"}``, and a
+        mapping whose keys are not text as ``{"$items": [[key, value], ...]}``.
+
+        Returns
+        -------
+        dict
+            Each field by name, but for `valid`: a threat that has one is refused.
+
+        Examples
+        --------
+        >>> import json
+        >>> from skpca_robust import Threat
+        >>> threat = Threat("l2", 1.0, bounds=(0, None), feature_scale={"Income": 50})
+        >>> Threat.from_dict(json.loads(json.dumps(threat.to_dict())))
+        Threat('l2', 1.0, bounds=(0, None), feature_scale={'Income': 50})
+        """
+        state = self.__getstate__()
+        if state.pop("valid") is not None:
+            raise ValueError(
+                "This threat holds a function, valid, which JSON has no form for. State "
+                "it in rules if it is linear, or save the threat with pickle."
+            )
+        return {name: to_json(value, name) for name, value in state.items()}
+
+    @classmethod
+    def from_dict(cls, params: Mapping[str, Any]) -> Self:
+        """Build a threat from what :meth:`to_dict` gave.
+
+        Parameters
+        ----------
+        params : dict
+            Fields by name. Those that are left out take their defaults.
+
+        Returns
+        -------
+        Threat
+            A threat that equals the one that gave `params`.
+        """
+        if not isinstance(params, Mapping):
+            raise TypeError(
+                f"Threat.from_dict takes a dict, got {type(params).__name__}. Read JSON "
+                "text with json.loads first."
+            )
+        _check_names(params)
+        given = {name: from_json(value) for name, value in params.items()}
+        for name in ("norm", "eps", "bounds"):
+            if isinstance(given.get(name), list):
+                given[name] = tuple(given[name])
+        return cls(**given)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Threat) and same(self._meaning(), other._meaning())
 
     def _meaning(self) -> dict[str, Any]:
-        return self.get_params() | {"eps": budgets(self.norm, self.eps)}
+        return self.__getstate__() | {"eps": budgets(self.norm, self.eps)}
 
     def __repr__(self) -> str:
         changed = [
@@ -185,6 +236,12 @@ class Threat:
         return state | {
             name: plain(state[name]) for name in ("bounds", "feature_scale", "relative")
         }
+
+
+def _check_names(params: Mapping[str, Any]) -> None:
+    known = [field.name for field in fields(Threat)]
+    for name in (name for name in params if name not in known):
+        raise ValueError(f"Threat has no field {name!r}. Use one of {known}.")
 
 
 def threat_of(owner: Any) -> Threat:
@@ -244,13 +301,18 @@ def same(first: Any, second: Any) -> bool:
     def value_of(setting: Any) -> Any:
         if hasattr(setting, "iloc") and setting.ndim == 1:
             setting = setting.to_dict()
+        if isinstance(setting, LabelledValues):
+            setting = dict(zip(setting.labels, setting.values, strict=True))
         if isinstance(setting, Mapping):
             return {key: value_of(value) for key, value in setting.items()}
         if hasattr(setting, "__array__"):
-            return np.asarray(setting).tolist()
-        return list(map(value_of, setting)) if is_several(setting) else setting
+            setting = np.asarray(setting).tolist()
+        if is_several(setting):
+            return list(map(value_of, setting))
+        # Python takes one object for equal to itself, inside a list.
+        return np.nan if is_null(setting) else setting
 
-    return bool(value_of(first) == value_of(second))
+    return [value_of(first)] == [value_of(second)]
 
 
 def _plain_list(value: Any) -> Any:
