@@ -67,6 +67,7 @@ def test_results_print_as_they_did():
     # An audit of the PCA alone no longer ends in this advice, which the default takes.
     advice = "; audit the classifier too, with target='predictions'"
     printed["pca"] = printed["pca"].replace(advice, "")
+    printed["guard"] = printed["guard"].replace("0 open", "0 unknown")
     assert {name: repr(result) for name, result in load("results").items()} == printed
     assert load("display").plot().figure_.axes
 

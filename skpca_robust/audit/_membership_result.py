@@ -8,8 +8,9 @@ from scipy.stats import norm, rankdata, t
 from sklearn.metrics import roc_curve
 
 from ..data._intervals import Interval, rate_at_least
+from ..data._records import Record, Table
 from ..data._saving import saved_by_name
-from ._summary import describe
+from ._summary import describe, tabulate
 
 _SWAPPED = "non-members look more like members: check that the groups are not swapped"
 _TOO_FEW = "too few rows to rule out a large leak: give more, in both groups"
@@ -18,7 +19,7 @@ _LARGE_AUC = 0.7
 
 @saved_by_name
 @dataclass(frozen=True, eq=False, repr=False)
-class MembershipResult:
+class MembershipResult(Record):
     """How well an attacker tells members from non-members.
 
     Attributes
@@ -65,6 +66,8 @@ class MembershipResult:
     unexamined: tuple[str, ...] = ()
     doubt: str | None = None
 
+    _properties = ("leak_detected",)
+
     @property
     def leak_detected(self) -> bool | None:
         """Whether the interval lies above 0.5, or the bound on epsilon above 0.
@@ -107,6 +110,10 @@ class MembershipResult:
             f"AUC {self.auc:.3f}, 95% interval {low:.3f} to {high:.3f}, epsilon at least "
             f"{self.epsilon_lower_bound:.2f}",
         )
+
+    def _table(self) -> Table:
+        epsilon = f"at least {self.epsilon_lower_bound:.2f}"
+        return tabulate(self, {"AUC": self.auc, "epsilon": epsilon})
 
 
 def summarize(

@@ -7,15 +7,16 @@ import numpy as np
 from scipy.stats import binomtest, ttest_ind_from_stats, ttest_rel
 
 from ..data._intervals import Interval, mean_interval
+from ..data._records import Record, Table
 from ..data._saving import saved_by_name
-from ._summary import describe
+from ._summary import describe, tabulate
 
 _LEVEL = 0.025
 
 
 @saved_by_name
 @dataclass(frozen=True, eq=False, repr=False)
-class ReconstructionResult:
+class ReconstructionResult(Record):
     """What a reconstruction attack recovered.
 
     Attributes
@@ -97,6 +98,23 @@ class ReconstructionResult:
         control = (
             "no control" if self.control is None else f"control {self.control:.3f}"
         )
+        return describe(
+            self,
+            f"accuracy {self.accuracy:.3f}, 95% interval {low:.3f} to {high:.3f}, "
+            f"{control}, baseline {self.baseline:.3f}{self._remark()}",
+        )
+
+    def _table(self) -> Table:
+        control = "none" if self.control is None else f"{self.control:.3f}"
+        figures = {
+            "accuracy": self.accuracy,
+            "control": control,
+            "baseline": f"{self.baseline:.3f}",
+            "remark": self._remark().lstrip(",; "),
+        }
+        return tabulate(self, figures)
+
+    def _remark(self) -> str:
         remark = ""
         if self.n_exact is not None:
             remark = f", {self.n_exact} of {len(self.rows)} rows"
@@ -116,11 +134,7 @@ class ReconstructionResult:
         if lost := [repr(label) for label in self.not_undone]:
             remark += f"; columns not undone: {', '.join(lost[:10])}"
             remark += f" and {len(lost) - 10} more" * (len(lost) > 10)
-        return describe(
-            self,
-            f"accuracy {self.accuracy:.3f}, 95% interval {low:.3f} to {high:.3f}, "
-            f"{control}, baseline {self.baseline:.3f}{remark}",
-        )
+        return remark
 
 
 def accuracies(hits: np.ma.MaskedArray, shared_variance: float = 0.0) -> dict[str, Any]:

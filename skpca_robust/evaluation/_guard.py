@@ -13,6 +13,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from ..data._requests import Form, as_table, form_of, is_request
 from ..data._rows import Rows
 from ..data._saving import saved_by_name
 from ..data._tensors import own_autograd_state
@@ -76,7 +77,12 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     >>> result = guard.check([[30.0], [54.0], [75.0]])
     >>> result.suspect, result.X_original[1]
     (array([False,  True, False]), array([45.]))
+    >>> guard.check([[30.0], [54.0], [75.0]], distance=True).distance.round(2)
+    array([inf, 0.4, inf])
     """
+
+    # For guards that were saved without it.
+    _form: Form | None = None
 
     def __init__(self, estimator: Any, *, threat: Threat) -> None:
         self.estimator = estimator
@@ -127,16 +133,22 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if self._names and all(isinstance(name, str) for name in self._names):
             self.feature_names_in_ = np.array(self._names, dtype=object)
         self._checkers, self._obstacle = {table.layout: checker}, checker.reason
+        self._form = form_of(table)
         return self
 
     @own_autograd_state()
-    def check(self, X: Any) -> GuardResult:
-        """Mark each row as proved, suspect or open.
+    def check(self, X: Any, distance: bool = False) -> GuardResult:
+        """Mark each row as proved, suspect or unknown.
 
         Parameters
         ----------
-        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
-            Rows, as the estimator's `predict` takes them.
+        X : {array-like, sparse matrix, data frame, dict, pandas Series}
+            Rows, as the estimator's `predict` takes them. A dict or a Series is one
+            request, with a value or None for each column, in any order. It is read as
+            a table of one row, in the container and the dtypes of `fit`.
+        distance : bool, default=False
+            Whether to rank the suspects, by how little of the threat's radius leads to
+            an origin. It costs 10 to 25 more attacks on each suspect.
 
         Returns
         -------
@@ -144,6 +156,19 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             The predictions, the two masks, and an origin for each suspect.
         """
         check_is_fitted(self)
+        if not isinstance(distance, bool | np.bool_):
+            raise TypeError(
+                f"distance must be True or False, got a {type(distance).__name__}. "
+                "check takes no labels."
+            )
+        if is_request(X):
+            if self._form is None:
+                raise ValueError(
+                    "This guard was saved without the dtypes that a request needs. Pass "
+                    "a table of one row, or fit a new guard around "
+                    "FrozenEstimator(guard.estimator_)."
+                )
+            X = as_table(X, self._form)
         table = Rows.of(X)
         if table.width != self.n_features_in_ or (
             self._names and table.columns.names != self._names
@@ -173,7 +198,7 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             else:
                 kept = list(self._checkers.items())[-_MAX_CHECKERS:]
                 self._checkers = dict([*kept, (layout, checker)])
-        return checker(table)
+        return checker(table, distance)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the estimator's labels.

@@ -6,23 +6,22 @@ from typing import Any
 import numpy as np
 
 from ..attacks._registry import is_default, is_search
+from ..data._records import Record, Table
 from ..data._saving import saved_by_name
 from ..data._tensors import own_autograd_state
 from ..threat._threat import ORDERS, Threat, budgets, threat_of
 from ._adversarials import Adversarials
+from ._bisection import MAX_STEPS, are_apart, between
 from ._blocks import Block
 from ._evaluation import Evaluation
 from ._scorer import RobustnessScorer
 
-_MAX_STEPS = 40
-# By then a search from above has come down to 1e-38 of where it began.
-_MAX_DESCENTS = 7
 _SCORER_PARAMS = {"attack", "device", "max_samples", "random_state", "verbose"}
 
 
 @saved_by_name
 @dataclass(frozen=True, eq=False, repr=False)
-class RadiusResult:
+class RadiusResult(Record):
     """What :func:`robust_radius` found.
 
     Attributes
@@ -59,6 +58,14 @@ class RadiusResult:
     rows: np.ndarray
 
     def __repr__(self) -> str:
+        (_, n_wrong, _), (_, n_broken, median), (_, n_unbroken, _) = self._table()[1:]
+        median = median and f" at a median radius of {median}"
+        return (
+            f"RadiusResult({n_wrong} rows wrong at radius 0, {n_broken} broken{median}, "
+            f"{n_unbroken} unbroken)"
+        )
+
+    def _table(self) -> Table:
         is_moved = np.isfinite(self.radius) & (self.radius > 0)
         median = ""
         if is_moved.any():
@@ -66,11 +73,12 @@ class RadiusResult:
             if self.certified_radius is not None:
                 least = np.median(self.certified_radius[is_moved])
                 median = f"at least {least:.3g}, {median}"
-            median = f" at a median radius of {median}"
-        return (
-            f"RadiusResult({(self.radius == 0).sum()} rows wrong at radius 0, "
-            f"{is_moved.sum()} broken{median}, {np.isinf(self.radius).sum()} unbroken)"
-        )
+        return [
+            ("outcome", "rows", "median radius"),
+            ("wrong at radius 0", (self.radius == 0).sum(), ""),
+            ("broken", is_moved.sum(), median),
+            ("unbroken by this attack", np.isinf(self.radius).sum(), ""),
+        ]
 
 
 @own_autograd_state()
@@ -166,11 +174,11 @@ class _Bisection:
         withstood = np.zeros_like(self.radius)
         for end in (0, self.eps):
             self._try(self.block.attacks & (self.radius > 0), withstood + end)
-        for step in range(_MAX_STEPS):
-            is_unsettled = _is_unsettled(withstood, self.radius, precision, step)
+        for step in range(MAX_STEPS):
+            is_unsettled = are_apart(withstood, self.radius, precision, step)
             if not (is_unsettled := is_unsettled & np.isfinite(self.radius)).any():
                 break
-            trial = _between(withstood, np.where(is_unsettled, self.radius, 0), step)
+            trial = between(withstood, np.where(is_unsettled, self.radius, 0), step)
             withstood = np.where(
                 is_unsettled & ~self._try(is_unsettled, trial), trial, withstood
             )
@@ -183,7 +191,7 @@ class _Bisection:
         failed = np.minimum(self.radius, self.eps)
         # Proofs often reach as far as the attack allows, so try that first.
         trial = np.minimum(self.radius * (1 - precision / 2), self.eps)
-        for step in range(_MAX_STEPS):
+        for step in range(MAX_STEPS):
             if not is_unsettled.any():
                 break
             found = self.evaluation.no_adversarials(len(trial))
@@ -195,8 +203,8 @@ class _Bisection:
             failed = np.minimum(
                 np.where(is_unsettled & ~holds, trial, failed), self.radius
             )
-            is_unsettled &= _is_unsettled(proved, failed, precision, step)
-            trial = _between(proved, failed, step)
+            is_unsettled &= are_apart(proved, failed, precision, step)
+            trial = between(proved, failed, step)
         return proved
 
     def _try(self, targets: np.ndarray, radius: np.ndarray) -> np.ndarray:
@@ -212,14 +220,3 @@ class _Bisection:
         nearer = found.is_fooled & (length < self.radius)
         self.radius[nearer] = length[nearer]
         self.nearest.update(nearer, found, nearer)
-
-
-def _between(low: np.ndarray, high: np.ndarray, step: int) -> np.ndarray:
-    """Bisect the exponent, since eps may exceed a radius by any number of digits."""
-    return np.where(low > 0, np.sqrt(low) * np.sqrt(high), high * 0.5 ** (2**step))
-
-
-def _is_unsettled(
-    low: np.ndarray, high: np.ndarray, precision: float, step: int
-) -> Any:
-    return (low < high * (1 - precision)) & ((low > 0) | (step < _MAX_DESCENTS))

@@ -1,8 +1,9 @@
 """Prove that rows have no origin of another class, or find one."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from ..verify._certify import DEFAULT_EFFORT
 from ._adversarials import Adversarials
 from ._blocks import Block, BlockEvaluator
 from ._families import FAMILIES
+from ._guard_distance import NearestOrigins
 from ._guard_result import GuardResult
 from ._variants import all_variants
 
@@ -71,28 +73,55 @@ class Checker:
         # Why nothing can be proved, if so.
         self.reason = predictor.claim.reason
 
-    def __call__(self, table: Rows) -> GuardResult:
+    def __call__(self, table: Rows, has_distance: bool) -> GuardResult:
         """Check the rows in blocks, so that working memory stays flat."""
         evaluators = [self._evaluator(threat) for threat in self.threats]
         first, n_rows = evaluators[0], len(table)
-        proved, adversarials, labels = (
-            np.zeros(n_rows, bool),
-            first.no_adversarials(n_rows),
-            [],
-        )
+        proved, adversarials = np.zeros(n_rows, bool), first.no_adversarials(n_rows)
+        labels, distance = [], np.full(n_rows, np.inf)
         for span in gen_batches(n_rows, first.block_rows):
             part = table if span == slice(0, n_rows) else table.take(np.r_[span])
             labels.append(
                 self._check_block(evaluators, part, span, proved, adversarials)
             )
-        steps = first.predictor.preprocessing
-        if adversarials.is_fooled.any():
+            rows = span.start + np.flatnonzero(adversarials.is_fooled[span])
+            if has_distance and len(rows):
+                distance[rows] = self._approach(table.take(rows), rows, adversarials)
+        steps, suspect = first.predictor.preprocessing, adversarials.is_fooled
+        if suspect.any():
             originals = adversarials.applied(table, np.arange(n_rows), steps, False)
         else:
             originals = table.copy()
+        distance[~(proved | suspect)] = np.nan
         return GuardResult(
-            np.concatenate(labels), proved, adversarials.is_fooled, originals
+            np.concatenate(labels),
+            proved,
+            suspect,
+            originals,
+            distance if has_distance else None,
         )
+
+    def _approach(
+        self, table: Rows, rows: np.ndarray, adversarials: Adversarials
+    ) -> np.ndarray:
+        """Put the nearest origins of these suspects in place; return their distances."""
+        searches = [self._evaluator(threat, NearestOrigins) for threat in self.threats]
+        nearest, every = (
+            searches[0].no_adversarials(len(rows)),
+            np.ones(len(rows), bool),
+        )
+        nearest.update(every, adversarials, rows)
+        blocks = [_read(search, table, slice(0, len(rows))) for search in searches]
+        shares = (
+            s.distances(b, nearest) for s, b in zip(searches, blocks, strict=True)
+        )
+        # Rounding may put an origin at the threat's edge just past it.
+        distance = np.min([*shares], axis=0).clip(max=1)
+        for search, block in zip(searches, blocks, strict=True):
+            work = partial(search.approach, block, nearest=nearest, distance=distance)
+            _sparing_others(work, every, "Some distances may be too high.")
+        adversarials.update(rows, nearest)
+        return distance
 
     def _check_labels(self, predicted: np.ndarray) -> None:
         """Refuse labels that `classes` cannot name: no class would seem to attack."""
@@ -103,12 +132,12 @@ class Checker:
                 "A skorch net predicts positions: leave out its classes."
             )
 
-    def _evaluator(self, threat: BackwardThreat) -> BlockEvaluator:
+    def _evaluator(self, threat: BackwardThreat, kind: type = BlockEvaluator) -> Any:
         predictor = self.predictor.under(threat)
         context = Context(
             threat, 0, torch.nn.Identity, FAMILIES[predictor.family].attack
         )
-        return BlockEvaluator(predictor, "auto", context, DEFAULT_EFFORT)
+        return kind(predictor, "auto", context, DEFAULT_EFFORT)
 
     def _check_block(
         self,
@@ -121,21 +150,15 @@ class Checker:
         holds, forward = np.ones(len(table), bool), self.predictor.threat
         forward.check_finite(forward.numbers(table), np.r_[span])
         for evaluator in evaluators:
-            predictor = evaluator.predictor
-            stack = all_variants(predictor, table)
-            batch = (
-                stack[2].take(np.arange(len(table))) if stack else predictor.read(table)
-            )
-            labels, goals = predictor.labels(batch), predictor.goals
+            predictor, block = evaluator.predictor, _read(evaluator, table, span)
+            labels, goals = predictor.labels(block.batch), predictor.goals
             has_other_class = np.full(len(table), True)
             if goals is not None:
                 self._check_labels(labels)
                 has_other_class = (labels[:, None] != goals).any(axis=1)
             targets = has_other_class & ~adversarials.is_fooled[span]
-            block, found = (
-                Block(span, batch, targets, targets, stack),
-                evaluator.no_adversarials(len(table)),
-            )
+            block = block._replace(correct=targets, attacks=targets)
+            found = evaluator.no_adversarials(len(table))
             holds &= ~has_other_class | self._decide(evaluator, block, found)
             adversarials.update(
                 span.start + np.flatnonzero(found.is_fooled), found, found.is_fooled
@@ -146,24 +169,17 @@ class Checker:
     def _decide(
         self, evaluator: BlockEvaluator, block: Block, found: Adversarials
     ) -> np.ndarray:
-        """Return the proved rows. One on which the model fails is found, and left open."""
+        """Return the proved rows. One on which the model fails is left unknown."""
         threat, X = evaluator.threat, block.batch.X
         # The threat says nothing of a row outside its bounds.
         is_inside = ~((threat.low > X) | (threat.high < X)).any(axis=1)
         proved = np.zeros(len(X), bool)
-        errors: list[ValueError] = []
-        waiting = [np.flatnonzero(block.attacks & is_inside)]
-        while waiting and len(errors) < _MAX_FAILURES:
-            targets = np.isin(range(len(X)), rows := waiting.pop()) & ~found.is_fooled
-            try:
-                proved |= self._prove_or_attack(evaluator, block, targets, found)
-            except ValueError as error:
-                errors.append(error)
-                waiting += np.array_split(rows, 2) if len(rows) > 1 else []
-        if errors:
-            warnings.warn(
-                f"Rows are left open. {errors[-1]}", UserWarning, stacklevel=2
-            )
+
+        def work(rows: np.ndarray) -> None:
+            targets = rows & ~found.is_fooled
+            proved[self._prove_or_attack(evaluator, block, targets, found)] = True
+
+        _sparing_others(work, block.attacks & is_inside, "Rows are left unknown.")
         return proved
 
     def _prove_or_attack(
@@ -187,3 +203,28 @@ class Checker:
                 more = evaluator.attack(block, is_unknown, limits)
                 found.update(more.is_fooled, more, more.is_fooled)
         return proved
+
+
+def _read(evaluator: BlockEvaluator, table: Rows, span: slice) -> Block:
+    """Return all these rows as a block, with their swaps if those are few."""
+    predictor, every = evaluator.predictor, np.ones(len(table), bool)
+    stack = all_variants(predictor, table)
+    batch = stack[2].take(np.arange(len(table))) if stack else predictor.read(table)
+    return Block(span, batch, every, every, stack)
+
+
+def _sparing_others(
+    work: Callable[[np.ndarray], None], mask: np.ndarray, loss: str
+) -> None:
+    """Call `work` on a mask of rows, and halve it to find any that the model refuses."""
+    errors: list[ValueError] = []
+    waiting = [np.flatnonzero(mask)]
+    while waiting and len(errors) < _MAX_FAILURES:
+        rows = waiting.pop()
+        try:
+            work(np.isin(range(len(mask)), rows))
+        except ValueError as error:
+            errors.append(error)
+            waiting += np.array_split(rows, 2) if len(rows) > 1 else []
+    if errors:
+        warnings.warn(f"{loss} {errors[-1]}", UserWarning, stacklevel=2)

@@ -9,6 +9,7 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from ..convert._parse import parse
+from ..data._records import Record, Table
 from ..data._saving import saved_by_name
 from ..data._text import printable
 from ..mechanisms._composition import composed_epsilon
@@ -29,7 +30,7 @@ _WIDTH = 88
 
 @saved_by_name
 @dataclass(frozen=True, repr=False)
-class PrivacyReport:
+class PrivacyReport(Record):
     """What :func:`privacy_report` found. Its repr is a table.
 
     Attributes
@@ -66,30 +67,36 @@ class PrivacyReport:
     assumes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        table = [("step", "verdict", "why")]
-        table += [
-            (printable(s.name or s.kind), s.verdict, s.reason) for s in self.steps
-        ]
+        table = self._table()
         name_width = max(len(name) for name, _, _ in table)
         lines = []
         for name, verdict, reason in table:
             start = f"{name:{name_width}}  {verdict:{len(NOT_PRIVATE)}}  "
             wrapped = textwrap.wrap(reason, max(_WIDTH - len(start), 30))
             lines.append(start + ("\n" + " " * len(start)).join(wrapped))
+        verdict, *conditions = self._sentences()
+        return "\n".join([verdict, *lines, *conditions])
+
+    def _table(self) -> Table:
+        rows = [(printable(s.name or s.kind), s.verdict, s.reason) for s in self.steps]
+        return [("step", "verdict", "why"), *rows]
+
+    def _notes(self) -> str:
+        return " ".join(self._sentences())
+
+    def _sentences(self) -> list[str]:
+        """Return the verdict, and then its conditions."""
         if not self.is_private:
-            return "\n".join(["NOT PRIVATE: no epsilon holds for this model.", *lines])
+            return ["NOT PRIVATE: no epsilon holds for this model."]
         is_search = any(step.kind == "DPGridSearch" for step in self.steps)
         covered = "search, with a grid" if is_search else "fit, with settings"
-        return "\n".join(
-            [
-                f"Private: epsilon {rounded_up(self.epsilon)} at delta {self.delta:g}, "
-                "for replacing one row.",
-                *lines,
-                f"This covers one {covered} chosen without looking at the rows.",
-                "The number of rows and the columns' names and types are public.",
-                *(f"It assumes that {text}." for text in self.assumes),
-            ]
-        )
+        return [
+            f"Private: epsilon {rounded_up(self.epsilon)} at delta {self.delta:g}, "
+            "for replacing one row.",
+            f"This covers one {covered} chosen without looking at the rows.",
+            "The number of rows and the columns' names and types are public.",
+            *(f"It assumes that {text}." for text in self.assumes),
+        ]
 
 
 def _each_once(steps: list[StepVerdict]) -> tuple[StepVerdict, ...]:

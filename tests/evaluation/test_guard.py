@@ -154,7 +154,7 @@ def test_an_unseen_category_is_an_origin_if_the_model_takes_it():
         assert result.suspect.tolist() == (~result.proved).tolist() == [is_suspect] * 2
 
 
-def test_a_row_outside_the_bounds_is_left_open():
+def test_a_row_outside_the_bounds_is_left_unknown():
     guard = guarded(line([1], -0.5), sr.Threat(), np.array([[0.0], [1]]))
     guard.set_params(threat__eps=0.6).fit([[0.0], [1]], [0, 1])
     result = guard.check([[1.05], [7]])
@@ -165,7 +165,7 @@ def test_a_row_whose_origin_a_step_refuses_costs_no_other_row():
     rows = np.array([[500.0], [5], [105], [50]])
     model = make_pipeline(FunctionTransformer(np.log), line([1], -np.log(100)))
     threat = sr.Threat(eps=10, bounds=(0, None), direction={0: "up"})
-    with pytest.warns(UserWarning, match="left open.*no finite value"):
+    with pytest.warns(UserWarning, match="left unknown.*no finite value"):
         result = guarded(model, threat, rows).check(rows)
     assert (result.proved.tolist(), result.suspect.tolist()) == (
         [1, 0, 0, 1],
@@ -238,7 +238,7 @@ def test_a_model_that_changed_after_fit_proves_nothing():
     model = line([1], -0.5)
     guard = guarded(model, sr.Threat(), np.array([[0.0], [1]]))
     model.coef_, model.intercept_ = np.array([[10.0]]), np.array([-8.5])
-    with pytest.warns(UserWarning, match="left open"):
+    with pytest.warns(UserWarning, match="left unknown"):
         assert not guard.check([[0.9]]).proved.any()
 
 
@@ -348,20 +348,6 @@ def test_a_wrong_column_is_named_however_late_it_comes():
     guard.fit(rows, [0, 1] * 5)
     with pytest.raises(ValueError, match="position 9 it has 'z', and fit had 'j'"):
         guard.check(rows.rename(columns={"j": "z"}))
-
-
-@pytest.mark.parametrize("convert", [pd.Series, dict])
-def test_one_bare_row_is_told_how_to_become_a_table(convert):
-    rows = pd.DataFrame({"a": [0.0, 1.0], "job": ["cook", "vet"]})
-    model = sr.make_pipeline(sr.SchemaEncoder({"a": (0, 1)}), LogisticRegression()).fit(
-        rows, [0, 1]
-    )
-    guard = guarded(model, sr.Threat(mutable=["a"]), rows)
-    row = convert({"a": 0.0, "job": "cook"})
-    with pytest.raises(ValueError, match=r"pandas\.DataFrame\(\[row\]\)"):
-        guard.check(row)
-    result = guard.check(pd.DataFrame([row]))
-    assert (result.proved.tolist(), result.open.tolist()) == ([True], [False])
 
 
 @pytest.mark.parametrize("classes", [["bad", "good"], [1, 2]])
