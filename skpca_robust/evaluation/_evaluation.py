@@ -135,7 +135,10 @@ def _checked(predictor: Predictor, setting: Setting) -> Predictor:
         return predictor
     batch = predictor.read(setting.table.take(setting.rows[:_N_CHECKED]))
     around = predictor.around(batch, norm, np.full((len(batch.X), 1), radius))
-    found = FAMILIES[predictor.family].check(predictor, batch, *around)
+    try:
+        found = FAMILIES[predictor.family].check(predictor, batch, *around)
+    except ValueError:  # It refuses a corner of the box, which a rule may bar.
+        return predictor
     if isinstance(found, Opaque):
         return Predictor.searched(predictor.graph, setting, found)
     return predictor

@@ -24,7 +24,7 @@ def unlisted_origins(
     """
     steps, found, opaque = predictor.preprocessing, {}, []
     swaps = steps.swaps
-    for index, group in enumerate(swaps.groups if swaps.listed is not None else ()):
+    for index, group in enumerate(swaps.groups):
         known, position = [*swaps.categories[index]], int(group[0])
         if len(group) > 1 or index in swaps.pairs or not known:
             continue
@@ -35,7 +35,7 @@ def unlisted_origins(
         for value in [*(unseen or ()), *[filler] * (filler is not None)]:
             try:
                 taken[value] = _inputs(predictor, row, position, [value])[0]
-            except (TypeError, ValueError):
+            except (LookupError, TypeError, ValueError):
                 continue  # The model refuses such a row, so it is no origin.
         tried = {value: taken.pop(value) for value in unseen or () if value in taken}
         if unseen is None or len(np.unique([*tried.values()], axis=0)) > 1:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data._frames import categories
 from ..data._matrices import sample_rows
 from ..data._rounding import unit_rounding
 from ..data._rows import Rows
@@ -20,7 +21,7 @@ from ..threat._box import Box
 from ..threat._lattice import lattice
 from ..threat._region import Region
 from ._batches import mixes_answers
-from ._claim import Claim, Level
+from ._claim import Claim, Level, UnsupportedModelError
 from ._criterion import OtherClass
 from ._graph import Graph
 from ._ops import Opaque
@@ -116,6 +117,7 @@ class Predictor:
         model = cls(graph, setting, steps := setting.follow(graph, is_searched=True))
         model.opaque.insert(0, cause)
         model.is_sampled = True
+        model._refuse_moving_categories(setting.table)
         threats: Iterable[Region] = [setting.threat]
         if setting.threat.varies and len(setting.rows):
             blocks = setting.table.blocks(setting.rows)
@@ -127,6 +129,21 @@ class Predictor:
         ):
             model._enumerate(setting.table)
         return model
+
+    def _refuse_moving_categories(self, table: Rows) -> None:
+        """Refuse to move a column off its categories, if the model insists on them."""
+        movable, row = self.threat.movable, table.take(np.arange(1))
+        if not (listed := [j for j in movable.tolist() if categories(row.data, j)]):
+            return
+        self.predict(row)
+        try:
+            self.predict(row.with_numbers(listed, row.numbers(listed) + 0.5))
+        except ValueError as error:
+            raise UnsupportedModelError(
+                f"Columns {[row.columns.label(j) for j in listed[:5]]} hold categories, "
+                "and the model refuses them once the threat moves them as numbers. List "
+                "them in Threat(categorical=...), or leave them out of mutable."
+            ) from error
 
     def _enumerate(self, table: Rows) -> None:
         """Note that every move is tried, which settles a row if its answer is its own."""
