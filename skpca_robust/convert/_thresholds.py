@@ -103,6 +103,20 @@ def _isotonic_calibrators(wrapper: Step) -> list[IsotonicRegression]:
     return [part for part in found if isinstance(part, IsotonicRegression)]
 
 
+def on_margins(
+    wrappers: Sequence[Step], link: Link | None, dtype: Any, is_upper: bool
+) -> Any:
+    """Return a copy of the wrappers that takes rows of a margin and an error to add."""
+    model: Any = _Margin(wrapped(wrappers[-1])[0].estimator, link, dtype)
+    for wrapper in reversed(wrappers):
+        stand_ins = {id(wrapped(wrapper)[0].estimator): model} | {
+            id(part): _Envelope(part, is_upper)
+            for part in _isotonic_calibrators(wrapper)
+        }
+        model = deepcopy(wrapper.estimator, stand_ins)
+    return model
+
+
 def find_shift(
     wrappers: Sequence[Step], link: Link | None, dtype: Any, is_exact: bool = False
 ) -> tuple[float, float] | Opaque:
@@ -116,13 +130,7 @@ def find_shift(
     kinds = dict.fromkeys([np.dtype(dtype), np.dtype("d")])
     sides = [False, True] if any(map(_isotonic_calibrators, wrappers)) else [False]
     for kind, is_upper in product(kinds, sides):
-        model: Any = _Margin(wrapped(wrappers[-1])[0].estimator, link, kind)
-        for wrapper in reversed(wrappers):
-            stand_ins = {id(wrapped(wrapper)[0].estimator): model} | {
-                id(part): _Envelope(part, is_upper)
-                for part in _isotonic_calibrators(wrapper)
-            }
-            model = deepcopy(wrapper.estimator, stand_ins)
+        model = on_margins(wrappers, link, kind, is_upper)
 
         def is_second(margins: np.ndarray, model: Any = model) -> np.ndarray:
             rows = np.c_[margins, np.resize(errors, len(margins))]
