@@ -182,10 +182,10 @@ def _climb(best: Best, is_wanted: Tensor, effort: tuple[int, int]) -> None:
         return model[part].logits(u)
 
     def wins(part: Tensor, u: Tensor) -> Tensor:
-        return criterion[part](logits(part, u)) > best.clearance[rows[part]]
+        best.offer(rows[part], u, logits(part, u))
+        return ~best.is_unknown[rows[part]]
 
-    u = climb(logits, wins, best.ball[rows], criterion, effort)
-    best.offer(rows, u, model.logits(u))
+    climb(logits, wins, best.ball[rows], criterion, effort)
 
 
 def _is_small(best: Best) -> bool:

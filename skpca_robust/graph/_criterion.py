@@ -126,6 +126,20 @@ class LinearCriterion(Criterion):
 
 
 @dataclass(frozen=True)
+class Beyond(LinearCriterion):
+    """By how much a row passes a record. No margin is enough, so an attack goes on."""
+
+    @classmethod
+    def of(cls, way: int, records: Tensor) -> Self:
+        """Raise the second of two outputs over the first; for a `way` of -1, lower it."""
+        weights = records.new_tensor([-way, way]).expand(len(records), 1, 2)
+        return cls(weights, -records[:, None])
+
+    def scale(self, outputs: Tensor) -> Tensor:
+        return torch.full_like(outputs[:, 0], torch.inf)
+
+
+@dataclass(frozen=True)
 class OtherClass(Criterion):
     """By how much each class leads `labels`. At 0, a row may change class.
 

@@ -32,13 +32,17 @@ class Bound(Protocol):
     def step(self) -> bool:
         """Do `cost` of work, and return whether the maximum is proved negative."""
 
+    def checked(self) -> float:
+        """Return its best bound so far, with the rounding that `bound` leaves out."""
+
     def split(self) -> Sequence[Self]:
         """Return bounds on parts that together cover the problem."""
 
 
-def prove(root: Bound, effort: int, refutes: Callable[[Array], bool]) -> bool:
-    """Return whether the maximum is proved negative. Stop at a point that `refutes` it.
+def unproved(root: Bound, effort: int, refutes: Callable[[Array], bool]) -> list[Bound]:
+    """Return parts outside which the maximum is negative; none, if that is proved.
 
+    It stops at a point that `refutes` it.
     `effort` only cuts the search short, so more of it loses no proof.
     """
     n_steps = steps_left = int(effort / root.cost)
@@ -47,13 +51,17 @@ def prove(root: Bound, effort: int, refutes: Callable[[Array], bool]) -> bool:
     stalled: list[tuple[float, int, Bound]] = []
     parts: Sequence[Bound] = [root]
     whole = None
+
+    def left(*others: Bound) -> list[Bound]:
+        return [*others, *(part for *_, part in stalled)]
+
     while True:
         ends = []
         for part in parts:
             history: list[float] = []
             while not _has_stalled(history, root.least_steps):
                 if not steps_left:
-                    return False
+                    return left(whole or root)
                 steps_left -= 1
                 if part.step():
                     break
@@ -61,16 +69,16 @@ def prove(root: Bound, effort: int, refutes: Callable[[Array], bool]) -> bool:
             else:
                 number = next(serial)
                 if (number < _TRIES or number % _TRIES == 0) and refutes(part.x):
-                    return False
+                    return left(whole or root)
                 heapq.heappush(stalled, (-part.bound, number, part))
                 ends.append(part.bound)
         if not stalled:
-            return True
+            return []
         if whole:
             gains.append(whole.bound - sum(ends) / len(parts))
         each = (n_steps - steps_left) / (len(gains) + 1)
         if each * _splits_needed(stalled, gains) > root.patience * steps_left:
-            return False
+            return left()
         whole = heapq.heappop(stalled)[2]
         parts = whole.split()
 

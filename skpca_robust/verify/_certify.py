@@ -1,6 +1,7 @@
 """Prove that no point of a ball meets a row's criterion: see docs/certificates.rst."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property
 from threading import Lock
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from ..graph._heads import DenseHead
 from ..graph._relaxed import ReluModel
 from ..graph._sparse import product
 from ..threat._ball import Ball
-from ._branching import prove
+from ._branching import Bound, unproved
 from ._cells import prove_by_cells
 from ._lagrangian import checked_bound
 from ._linear import OWN_ROUNDING, LinearBounds, in_blocks
@@ -88,16 +89,22 @@ def certify_network(
         if not (effort and is_unknown.any()):
             continue
         is_unknown &= (_is_hopeful(bounds, criterion[rows]) & fits(bounds))[:, None]
-        with (
-            _THREAD_LIMIT,
-            _pools().limit(limits=1, user_api="blas"),
-            np.errstate(all="ignore"),
-        ):
+        with _tuning():
             for row, targets in _targets(bounds, criterion[rows], is_unknown):
                 search = _RowSearch(bounds[row], criterion[rows[row]], effort)
                 found.proved[rows[row]] = search.run(targets)
                 found.counterexamples[rows[row]] = search.counterexample
     return found
+
+
+@contextmanager
+def _tuning() -> Iterator[None]:
+    with (
+        _THREAD_LIMIT,
+        _pools().limit(limits=1, user_api="blas"),
+        np.errstate(all="ignore"),
+    ):
+        yield
 
 
 class _Target(NamedTuple):
@@ -150,8 +157,20 @@ class _RowSearch:
 
     def run(self, targets: list[_Target]) -> bool:
         # Once one target is left unknown, the rest do not matter.
-        if all(self._holds_at_once(target) or self._tune(target) for target in targets):
+        if all(self._holds_at_once(t) or not self._tune(t)[0] for t in targets):
             return True
+        return self._holds_in_cells()
+
+    def ceiling(self, target: _Target) -> float:
+        """Bound the margin of the only target, but by no less than 0."""
+        if self._holds_at_once(target):
+            return 0.0
+        parts, scale = self._tune(target)
+        if not parts or self._holds_in_cells():
+            return 0.0
+        return scale * float(np.max([0, *(part.checked() for part in parts)]))
+
+    def _holds_in_cells(self) -> bool:
         return not self.counterexample.any() and prove_by_cells(
             self.bounds, self.criterion, self.effort, self._refutes
         )
@@ -173,7 +192,8 @@ class _RowSearch:
         problem = self._quick.problem(self.criterion, target.position)
         return checked_bound(problem, values / problem.scale) < 0
 
-    def _tune(self, target: _Target) -> bool:
+    def _tune(self, target: _Target) -> tuple[list[Bound], float]:
+        """Return the parts that are left unknown, and the scale of their bounds."""
         program = self._quick if has_vertices(self.bounds) else self._orthonormal
         problem, start = program.problem(self.criterion, target.position), None
         if target.multipliers:
@@ -182,10 +202,13 @@ class _RowSearch:
         def refutes(x: Array) -> bool:
             return self._refutes(torch.from_numpy(program.perturbation(x))[None])
 
+        root: Bound
         if has_vertices(self.bounds):
             self._vertices = self._vertices or Vertices(problem)
-            return prove(VertexBound(problem, self._vertices), self.effort, refutes)
-        return prove(QuadraticBound(problem, start), self.effort, refutes)
+            root = VertexBound(problem, self._vertices)
+        else:
+            root = QuadraticBound(problem, start)
+        return unproved(root, self.effort, refutes), problem.scale
 
     def _refutes(self, points: Tensor) -> bool:
         """Move the points into the ball, and keep the worst if it meets the criterion."""

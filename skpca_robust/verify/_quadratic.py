@@ -85,6 +85,10 @@ class QuadraticBound:
         np.maximum(inputs, 1e-4 / len(inputs) * inputs.sum(), out=inputs)
         return False
 
+    def checked(self) -> float:
+        """Return the bound that the best multipliers give in float64."""
+        return checked_bound(self._problem, self._best)
+
     def split(self) -> list[Self]:
         """Split on the sign of the unit that the bound treats most loosely."""
         sides = np.hstack([layer[1:] for layer in self._tuned.layers])

@@ -53,7 +53,7 @@ class VertexBound:
         self._magnitudes = abs(inputs[0]) + vertices.size @ abs(inputs[1:])
         self._descent = Descent(self._slopes, 0.3, floor=0.02)
         self._best, self._shares = self._slopes, np.zeros_like(self._room)
-        self.bound, self._price = np.inf, 0.0
+        self.bound, self._price, self._best_price = np.inf, 0.0, 0.0
 
     @property
     def x(self) -> np.ndarray:
@@ -82,10 +82,9 @@ class VertexBound:
         bound = self._level + lines @ self._centre
         bound += price + self._room @ np.maximum(rises - price, 0)
         if bound < 0:
-            size = (abs(lines) + abs(self._weights)) @ self._magnitudes
-            bound += OWN_ROUNDING * (size + price) * (1 + self._room.sum())
+            bound += self._rounding(self._slopes, price)
         if bound < self.bound:
-            self.bound, self._best = bound, self._slopes
+            self.bound, self._best, self._best_price = bound, self._slopes, price
 
         used = order[: last + 1]
         shares = self._room[used] - np.maximum(filled[: last + 1] - 1, 0)
@@ -97,6 +96,14 @@ class VertexBound:
             np.maximum(self._slopes + move, self._limits[0]), self._limits[1]
         )
         return bool(bound < 0)
+
+    def checked(self) -> float:
+        """Return the best bound, with its rounding."""
+        return self.bound + self._rounding(self._best, self._best_price)
+
+    def _rounding(self, slopes: np.ndarray, price: float) -> float:
+        size = (abs(self._weights) * (1 + abs(slopes))) @ self._magnitudes
+        return OWN_ROUNDING * (size + price) * (1 + self._room.sum())
 
     def split(self) -> list[Self]:
         """Split on the sign of the ReLU that Jensen's inequality treats most loosely."""

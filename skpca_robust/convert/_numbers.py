@@ -1,0 +1,123 @@
+"""A model as one number for each row: a probability, a score or a prediction."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import logit
+from torch import Tensor
+
+from ..data._rows import Rows
+from ..graph._decision import Decision
+from ..graph._graph import Graph
+from ..graph._logits import Logits
+from ._graph import convert
+from ._original import Estimator, Parts
+
+# Beyond the log odds of any probability but 0 and 1.
+_SURE = 750.0
+
+
+class Number(Estimator):
+    """The user's model, which gives every row the same label: only its number counts.
+
+    `labels` has its two classes, and is None for a regressor. `dtype` is the coarsest
+    in which it has answered.
+    """
+
+    def __init__(self, parts: Parts, graph: Graph, sample: Rows) -> None:
+        super().__init__(parts)
+        self.dtype = np.dtype("d")
+        is_regressor = getattr(graph.decision, "is_regressor", False)
+        self.labels = None if is_regressor else graph.decision.labels
+        if not is_regressor and (self.labels is None or len(self.labels) != 2):
+            raise ValueError(
+                f"{parts.last} is no regressor, and no classifier of two classes, so it "
+                "has no single score. Fit it on one class against the rest."
+            )
+        if isinstance(self.model, torch.nn.Module):
+            self.method = _Outputs(graph.module, sample)
+            self.is_probability = self.method.are_probabilities
+            return
+        names = ["predict"] if is_regressor else ["predict_proba", "decision_function"]
+        name = next((name for name in names if hasattr(self.model, name)), None)
+        if name is None:
+            raise ValueError(
+                f"{parts.last} has no predict_proba and no decision_function, so it has "
+                "no score. Score its labels with RobustnessScorer."
+            )
+        self.method = getattr(self.model, name)
+        self.is_probability = name == "predict_proba"
+
+    def __call__(self, table: Rows) -> np.ndarray:
+        """Return each row's number, in float64."""
+        self._refuse_null_categories(table)
+        values = np.asarray(table.given_to(self.method)).reshape(len(table), -1)
+        if values.shape[1] > 1 + (self.labels is not None):
+            raise ValueError(
+                f"{self.parts.last} gives {values.shape[1]} numbers for each row, and a "
+                "range is of one. Fit a model for each target."
+            )
+        if values.dtype.kind == "f":
+            self.dtype = min(self.dtype, values.dtype)
+        return values[:, -1].astype(np.float64)
+
+    def predict(self, table: Rows) -> np.ndarray:
+        """Return zeros."""
+        return np.zeros(len(table), int)
+
+    def predict_features(self, table: Rows, features: Rows) -> np.ndarray:
+        """Return zeros."""
+        return self.predict(table)
+
+    def scores(self, table: Rows, labels: np.ndarray) -> np.ndarray:
+        """Return 0 beside the number; for a probability, log odds, which do not flatten."""
+        values = self(table)
+        if self.is_probability and not ((values < 0) | (values > 1)).any():
+            values = logit(values).clip(-_SURE, _SURE)
+        return np.c_[np.zeros(len(values)), values]
+
+
+class _Outputs:
+    """A bare module's one output, its second probability, or its second logit's lead."""
+
+    def __init__(self, network: Logits, sample: Rows) -> None:
+        self.module = network.module
+        outputs = self._run(sample.data)
+        is_squashed = network.ends_in_squash(torch.tensor(sample.numbers()))
+        self.are_probabilities = is_squashed and bool((outputs >= 0).all())
+
+    def __call__(self, X: Any) -> np.ndarray:
+        outputs = self._run(X)
+        takes_lead = outputs.shape[1] == 2 and not self.are_probabilities
+        return np.diff(outputs) if takes_lead else outputs
+
+    def _run(self, X: Any) -> np.ndarray:
+        rows = torch.tensor(Rows(X).numbers())
+        outputs = self.module(rows.to(next(self.module.parameters(), rows)))
+        outputs = outputs[0] if isinstance(outputs, tuple) else outputs
+        return outputs.reshape(len(rows), -1).numpy(force=True)
+
+
+@dataclass(frozen=True)
+class _NoDecision(Decision):
+    def positions(self, predicted: Any, scores: Tensor, slack: Any) -> Tensor:
+        return scores.new_zeros(len(scores), dtype=torch.long)
+
+
+def convert_number(
+    estimator: Any, table: Rows, sample: Rows, is_searched: bool, may_regress: bool
+) -> tuple[Graph, Number]:
+    """Return a graph whose second score, less its first, rises with the model's number.
+
+    A threshold changes no number, so it is left out.
+    """
+    graph = convert(estimator, table, is_searched)
+    number = Number(Parts.of(estimator), graph, sample)
+    number(sample)
+    if graph.module is not None:
+        graph.module.shift = 0.0
+    unshifted = replace(graph.decision, labels=np.arange(2), shift=None, tolerance=0.0)
+    decision = _NoDecision(**vars(unshifted))
+    return replace(graph, decision=decision, original=number), number

@@ -1,0 +1,181 @@
+"""Find the ranges of a table block by block, under a scorer's settings."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from sklearn.utils import gen_batches
+from tqdm.auto import tqdm
+
+from ..attacks._registry import Context, is_default, is_search
+from ..convert._graph import SEARCH
+from ..convert._links import link_of
+from ..convert._numbers import convert_number
+from ..convert._order import check_column_order
+from ..data._matrices import sample_rows
+from ..data._params import draw_seed
+from ..data._rows import Rows
+from ..data._tensors import check_device, own_autograd_state
+from ..graph._binding import bind
+from ..graph._claim import Level, UnsupportedModelError
+from ..graph._ops import Opaque
+from ..graph._predictor import Predictor, Setting
+from ..threat._region import Region
+from ..threat._threat import Threat, budgets
+from ..verify._certify import DEFAULT_EFFORT
+from ._blocks import Budgets
+from ._evaluation import _check_searchable, _check_settings, _checked
+from ._families import FAMILIES
+from ._range_blocks import BlockRanger
+from ._range_result import RangeResult
+
+_N_SAMPLED, _N_CHECKED = 32, 8
+
+
+def check_range_attack(attack: Any) -> None:
+    """Refuse an attack that stops at another label."""
+    if not (is_default(attack) or is_search(attack)):
+        raise ValueError(
+            f"attack={attack!r} seeks another label, and not the worst score. Use "
+            "attack='auto', 'search' or a MarginAttack."
+        )
+
+
+class RangeEvaluation(BlockRanger):
+    """One fitted model, one table, and the settings of a `RobustnessScorer`.
+
+    `threat` has the largest radii that will be used. `labels` has the two classes, the
+    second of which is scored, and is None for a regressor. A bare module with one output
+    is taken for one if it `may_regress`. If it `may_search`, an unlisted model is searched
+    under the default attack too.
+    """
+
+    @own_autograd_state()
+    def __init__(
+        self,
+        settings: Any,
+        threat: Threat,
+        estimator: Any,
+        X: Any,
+        may_regress: bool = True,
+        may_search: bool = False,
+    ) -> None:
+        check_range_attack(attack := settings.attack)
+        self.settings, self.budgets = settings, budgets(threat.norm, threat.eps)
+        self.table = table = Rows.of(X)
+        seed, device = draw_seed(settings.random_state), check_device(settings.device)
+        self.rows = sample_rows(len(table), settings.max_samples, seed)
+        region, sample = Region.of(threat, table), table.take(self.rows[:_N_SAMPLED])
+        effort = DEFAULT_EFFORT if settings.certify is True else int(settings.certify)
+        setting = Setting(region, self.budgets, table, self.rows, np.arange(2), device)
+        is_blind = is_search(attack) and not effort
+        graph, self.number = convert_number(
+            estimator, table, sample, is_blind, may_regress
+        )
+        self.labels, self.link = self.number.labels, None
+        if is_blind:
+            predictor = Predictor.searched(graph, setting, SEARCH)
+        else:
+            predictor = bind(graph, setting, may_search or is_search(attack))
+        if not effort and is_default(attack):
+            predictor = _checked(predictor, setting)
+        is_read = predictor.family != "opaque" and not predictor.opaque
+        if is_read:
+            self.link = link_of(graph, self.number, sample)
+        if is_read and effort and self.link is None:
+            predictor = Predictor.searched(graph, setting, _no_link(predictor))
+        check_column_order(estimator, table)
+        _check_settings(predictor, attack, effort)
+        predictor.preprocessing.check_threat(table)
+        if not effort:
+            _check_searchable(predictor, attack)
+        self.searches = is_search(attack) or predictor.is_sampled
+        self.searches |= is_read and self.link is None
+        self.enumerates = predictor.is_enumerable and (
+            self.link is None
+            or (predictor.family == "trees" and self.link.is_repeatable)
+            or not len(region.movable)
+        )
+        context = Context(
+            region, seed, torch.nn.Identity, FAMILIES[predictor.family].attack
+        )
+        own = "auto" if is_search(attack) else attack
+        verbose = bool(settings.verbose)
+        super().__init__(predictor, own, context, effort or DEFAULT_EFFORT, verbose)
+
+    @own_autograd_state()
+    def run(
+        self,
+        lower_mask: np.ndarray,
+        upper_mask: np.ndarray,
+        limits: Budgets | None = None,
+        keeps_rows: bool | Literal["one"] = True,
+    ) -> RangeResult:
+        """Seek the lower end of some of `rows`, and the upper end of some.
+
+        An end that is not sought is the score. If it keeps "one" table, that stands for
+        both, and has each row at the end that is further from its score.
+        """
+        limits, is_asked = limits or self.budgets, bool(self.settings.certify)
+        # A proof is what shows that rounding hides nothing from an exact attack.
+        could_be_exact = self.predictor.claim.level == Level.EXACT and (
+            self.link is not None or self.enumerates
+        )
+        proves = (
+            is_asked or (bool(keeps_rows) and could_be_exact)
+        ) and self._is_linked()
+        n_rows, masks = len(self.rows), np.array([lower_mask, upper_mask], bool)
+        score, (reached, proved), is_exact = (
+            np.empty(n_rows),
+            np.empty((2, 2, n_rows)),
+            proves,
+        )
+        found = [self.no_adversarials(n_rows * bool(keeps_rows)) for _ in masks]
+        with tqdm(total=n_rows, unit="row", disable=not self.verbose) as progress:
+            for span in gen_batches(n_rows, self.block_rows):
+                table = self.table.take(self.rows[span])
+                ends, fault = self.ends(table, masks[:, span], limits, proves)
+                proves = proves and self._passes(fault)
+                for side, end in enumerate(ends):
+                    score[span], reached[side, span] = (
+                        end.way * end.score,
+                        end.way * end.reached,
+                    )
+                    proved[side, span] = end.way * end.ceiling
+                    is_exact &= proves and bool((end.reached >= end.needed).all())
+                    if keeps_rows:
+                        found[side].update(span, end.found)
+                progress.update(len(table))
+        if keeps_rows == "one":
+            is_upper = reached[1] - score > score - reached[0]
+            found[0].update(is_upper, found.pop(), is_upper)
+        steps, as_array = self.predictor.preprocessing, self.settings.threat is None
+        tables = [
+            own.applied(self.table, self.rows, steps, as_array) if keeps_rows else None
+            for own in found
+        ]
+        bounds = proved if is_asked else (None, None)
+        return RangeResult(
+            score, *reached, tables[0], tables[-1], *bounds, self.rows, is_exact
+        )
+
+    def _is_linked(self) -> bool:
+        """Hold the link to the model: with no move, bounds close in from both sides."""
+        if self.enumerates:
+            return True
+        table = self.table.take(self.rows[:_N_CHECKED])
+        wanted = np.ones((2, len(table)), bool)
+        return self._passes(self.ends(table, wanted, [("linf", 0.0)], True)[1])
+
+    def _passes(self, fault: Opaque | None) -> bool:
+        if fault and self.settings.certify:
+            raise UnsupportedModelError(fault.reason)
+        return not fault
+
+
+def _no_link(predictor: Predictor) -> Opaque:
+    return Opaque(
+        f"The predict_proba of {predictor.graph.last} is no known function of its scores. "
+        "Fit it without probabilities of its own, and calibrate it with "
+        "CalibratedClassifierCV(ensemble=False)."
+    )
