@@ -13,6 +13,7 @@ import skpca_robust
 from skpca_robust import (
     DPPCA,
     CTGANSynthesizer,
+    DerivedColumns,
     DPGridSearch,
     DPMLPClassifier,
     GuardedClassifier,
@@ -47,6 +48,7 @@ ESTIMATORS = [
         epsilon=12,
         delta=1e-6,
     ),
+    DerivedColumns({"square": "x0 ** 2"}),
     SchemaEncoder({0: (-5, 5)}),
     SyntheticPCA(),
     SyntheticPCA(2, center=True, reconstruct=True),

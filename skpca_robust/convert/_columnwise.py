@@ -22,6 +22,7 @@ from ..graph._ops import (
     precision_of_output,
 )
 from ..transformers._schema_parts import MissingFlags, Ranges
+from . import _formulas  # noqa: F401 (it fills the registry)
 from ._registry import transformer
 
 INCREASING_FUNCTIONS = (
@@ -134,8 +135,8 @@ def _function(step: Any) -> Op:
     if step.kw_args or not any(step.func is known for known in INCREASING_FUNCTIONS):
         name = getattr(step.func, "__name__", "a function")
         reason = (
-            f"applies {name}, which is not known. Pass one of NumPy's increasing functions "
-            "itself, such as np.log1p, with no arguments."
+            f"applies {name}, which is not known. Write it as formulas in DerivedColumns, "
+            "or pass one of NumPy's increasing functions itself, such as np.log1p."
         )
         return Opaque(reason, is_unlisted=True)
     return Monotone([(step.func.__name__,)], precision=_function_precision)

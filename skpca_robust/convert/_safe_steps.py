@@ -142,6 +142,9 @@ SAFE_STEPS: dict[type | str, Safe] = {
         "wrapper", ("estimator", "threshold", "pos_label", "response_method")
     ),
     "skpca_robust.SchemaEncoder": Safe("row-wise", ("schema",), gives_sparse=_dense),
+    "skpca_robust.DerivedColumns": Safe(
+        "row-wise", ("formulas",), keeps_index=lambda step: True
+    ),
     "skpca_robust.RandomProjector": Safe(
         "row-wise", ("n_components", "random_state"), gives_sparse=_dense
     ),

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..data._rows import Rows
 from ._affine import chain
-from ._ops import Bins, Fill, Linear, Lookup, Monotone, Op, Take
+from ._ops import Bins, Derive, Fill, Linear, Lookup, Monotone, Op, Take
 
 
 def agrees(op: Op, given: Rows, output: Rows, error: np.ndarray) -> bool:
@@ -65,6 +65,7 @@ def _lookup(op: Lookup, given: Rows, output: Rows, error: np.ndarray) -> bool:
 _RULES: dict[type, Callable[..., Any]] = {
     Take: _copies,
     Fill: _copies,
+    Derive: _copies,
     Linear: _linear,
     Monotone: _monotone,
     Bins: _bins,

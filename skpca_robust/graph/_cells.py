@@ -94,7 +94,7 @@ class Cells:
             is_leaf = forest.nodes.left[node] < 0
             leaves.append(Places(group[is_leaf], place[is_leaf], *[node[is_leaf]] * 2))
             group, place, node = group[~is_leaf], place[~is_leaf], node[~is_leaf]
-            cut, is_left, is_right = self._ways(group // n_trees, node)
+            cut, is_left, is_right = self.ways(group // n_trees, node)
             both = np.flatnonzero(is_left & is_right)
             splits.append(Places(group[both], place[both], node[both], cut[both]))
             place[both] = 2 * (n_splits + np.arange(len(both)))
@@ -114,7 +114,7 @@ class Cells:
         values = self.forest.nodes.values[self.reach()[1].node]
         return values.reshape(len(self.X), -1, len(self.base)).sum(axis=1) + self.base
 
-    def _ways(self, rows: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, ...]:
+    def ways(self, rows: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return each node's cut for that row, and whether it can go left, and right."""
         values = self.features[rows, self.forest.nodes.feature[nodes]]
         is_left = self.forest.goes_left(nodes, values)

@@ -200,13 +200,16 @@ class Lookup(Op):
 class Derive(Op):
     """The results of `formulas` are set beside the inputs, and `outputs` picks from all.
 
-    A formula's columns are positions among those, so it may read an earlier result. It
-    is computed in float64. If it `refuses_missing`, the step raises on a missing input.
+    A formula's columns are positions among those, so it may read an earlier result. If
+    it `refuses_missing`, the step raises on a missing input. If it `is_exact`, the step
+    makes just these operations, in float64; if not, the same products in another order,
+    and in the precision of its input.
     """
 
     formulas: Sequence[Formula]
     outputs: np.ndarray
     refuses_missing: bool = False
+    is_exact: bool = True
 
     def origins(self, width: int) -> np.ndarray:
         """Give no input back from a formula."""

@@ -129,8 +129,8 @@ class Preprocessing:
             if not self._is_dropped(sample, position):
                 raise ValueError(
                     f"Column {self.threat.columns.label(position)!r} is not mutable, but "
-                    f"follows from {formula}, which the threat changes. Compute it inside "
-                    "the pipeline, or drop it. If it really cannot change, list it in "
+                    f"follows from {formula}, which the threat changes. Compute it in a "
+                    "DerivedColumns, or drop it. If it really cannot change, list it in "
                     "mutable, with a feature_scale of 0."
                 )
 

@@ -36,6 +36,9 @@ class Trace:
     read, unfilled
         The mutable raw columns that the pipeline does more with than drop them; and
         those that it does so with before any imputer has looked for its value.
+    tags, coupled
+        What is known of each feature; and the swapped raw columns that a formula may read,
+        whose swaps then do not just add to the features.
     hidden, forgotten
         The mutable raw columns that a step reads which could not be followed; and those
         of which the classifier may have been fitted on more categories than it lists.
@@ -51,6 +54,7 @@ class Trace:
     paths: MonotonePaths | None = None
     values: np.ndarray = field(init=False)
     columnwise: MonotonePaths = field(init=False)
+    tags: np.ndarray = field(init=False)
     size: np.ndarray = field(init=False)
     error: np.ndarray = field(init=False)
     categories: dict[int, list[Any]] = field(default_factory=dict)
@@ -59,6 +63,7 @@ class Trace:
     centres: dict[int, float] = field(default_factory=dict)
     read: set[int] = field(default_factory=set)
     unfilled: set[int] = field(default_factory=set)
+    coupled: set[int] = field(default_factory=set)
     hidden: set[int] = field(default_factory=set)
     forgotten: set[int] = field(default_factory=set)
     opaque: list[Opaque] = field(default_factory=list)

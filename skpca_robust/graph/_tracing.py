@@ -17,6 +17,7 @@ from ._monotone import MonotonePaths, Stage, needed_stages
 from ._ops import (
     Bins,
     Branch,
+    Derive,
     Fill,
     Join,
     Linear,
@@ -76,6 +77,7 @@ def trace(
     stages = needed_stages(tracer.stages, values)
     result.columnwise = MonotonePaths(stages, values, sources[values])
     result.features, result.error = signal.table, signal.error
+    result.tags = signal.tags
     result.size = np.maximum(signal.size, tracer.magnitudes(signal.table))
     paths, result.factors = signal.merged()
     if stages := needed_stages(tracer.stages, paths):
@@ -252,6 +254,10 @@ class _Tracer:
         factors = (crossings.T.tocsr(),)
         return Signal(output, tags, paths, factors, error + is_moved, error)
 
+    def derive(self, op: Derive, signal: Signal, output: Rows) -> Signal:
+        unlisted = Opaque(f"{op.source} is opaque.", is_unlisted=True, source=op.source)
+        return self.opaque(unlisted, signal, output)
+
     def lookup(self, op: Lookup, signal: Signal, output: Rows) -> Signal:
         self.consume(signal)
         known = {j: as_objects(values) for j, values in enumerate(op.categories)}
@@ -385,8 +391,8 @@ class _Tracer:
         labels = [self.columns.label(mover) for mover in movers[:5]]
         reason = (
             f"{step} {cause}, so a change in the mutable columns that it reads, {labels}, "
-            "cannot be followed through it. Keep them to imputers, encoders and increasing "
-            "steps such as FunctionTransformer(np.log1p), and then to affine steps."
+            "cannot be followed through it. Write it as formulas in DerivedColumns, or "
+            "keep them to imputers, encoders and increasing steps, and then affine ones."
         )
         self.result.opaque.append(Opaque(reason))
         self.is_searched = True
@@ -394,6 +400,7 @@ class _Tracer:
 
 _RULES: dict[type, Callable[..., Signal]] = {
     Take: _Tracer.take,
+    Derive: _Tracer.derive,
     Fill: _Tracer.fill,
     Join: _Tracer.join,
     Linear: _Tracer.linear,

@@ -159,7 +159,9 @@ def test_advice_can_be_taken():
     pipe = sr.make_pipeline(
         Normalizer(), sr.RobustMLPClassifier(threat=THREAT, max_epochs=1)
     )
-    with pytest.raises(ValueError, match="Keep them to imputers") as caught:
+    with pytest.raises(
+        ValueError, match="DerivedColumns, or keep them to imputers"
+    ) as caught:
         pipe.fit(NUMBERS, Y)
     assert "search" not in str(caught.value)
     pipe = sr.make_pipeline(Normalizer(), LogisticRegression()).fit(NUMBERS, Y)

@@ -61,6 +61,7 @@ UFUNCS += [
     special.logit,
 ]
 CLIPS = [{"a_min": -0.3, "a_max": 2.1}, {"a_min": 0.1, "a_max": None}]
+FORMULAS = [{"new": "abs(x0)"}, {"new": "x0 / x1"}, {"x0": "min(log(x0), x0 ** 2)"}]
 NOISE = {
     # Each new budget costs the classifier a calibration.
     "epsilon": mostly(2.0, 5.0),
@@ -110,6 +111,7 @@ OPTIONS = {
         "response_method": ["auto", "predict_proba"],
     },
     sr.SchemaEncoder: {"schema": [FromSchema(_schema)]},
+    sr.DerivedColumns: {"formulas": FORMULAS},
     sr.RandomProjector: RANDOM,
     rp.GaussianRandomProjection: PROJECTION,
     rp.SparseRandomProjection: PROJECTION | {"density": ["auto", 1.0], "dense_output": OFF},
@@ -176,6 +178,7 @@ ENCODERS = [
 ]
 MIXING = [
     recipe(pre.PolynomialFeatures),
+    *[recipe(sr.DerivedColumns)] * 2,
     recipe(sr.RandomProjector),
     recipe(rp.GaussianRandomProjection),
     recipe(rp.SparseRandomProjection),

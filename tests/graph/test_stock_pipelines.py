@@ -285,7 +285,7 @@ def test_wrappers_are_seen_through():
     [
         [scalers.Normalizer(), LogisticRegression()],
         [scalers.FunctionTransformer(np.abs), LogisticRegression()],
-        [scalers.PolynomialFeatures(), LogisticRegression()],
+        [scalers.SplineTransformer(), LogisticRegression()],
         [scalers.OneHotEncoder(), LogisticRegression()],
         [BaggingClassifier(n_estimators=3)],
         [SVC(kernel="linear")],
