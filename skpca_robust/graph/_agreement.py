@@ -55,10 +55,11 @@ def _bins(op: Bins, given: Rows, output: Rows, error: np.ndarray) -> bool:
 
 
 def _lookup(op: Lookup, given: Rows, output: Rows, error: np.ndarray) -> bool:
-    rows = slice(len(error))
-    return all(
+    rows, is_copy = slice(len(error)), ~np.isin(op.inputs, [*op.encoded, -1])
+    expected = given.floats[:, op.inputs[is_copy]]
+    return np.array_equal(output.floats[:, is_copy], expected, equal_nan=True) and all(
         _depends(output.floats[rows, op.inputs == j], given.column(j)[rows])
-        for j in range(given.width)
+        for j in op.encoded
     )
 
 

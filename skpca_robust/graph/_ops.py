@@ -99,7 +99,7 @@ class Fill(Op):
 
     `marker` is a value besides NaN that counts as missing, and `spellings` are how text
     writes a missing value. `filler` is a word that the step makes up for one. No word among
-    `categories` is missing.
+    `categories` is missing. A column whose value is NaN is left as it is.
     """
 
     kept: np.ndarray
@@ -109,6 +109,7 @@ class Fill(Op):
     spellings: tuple[str, ...] = ("nan",)
     filler: Any = None
     categories: Sequence[Any] = ()
+    filler_may_be_real: bool = False
 
     def origins(self, width: int) -> np.ndarray:
         """Give no input back from a flag."""
@@ -185,11 +186,35 @@ class Bins(Op):
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Op):
-    """Output j depends on the category of input ``inputs[j]`` alone."""
+    """Output j depends on the category of input ``inputs[j]`` alone; at -1, on all.
+
+    An input whose `categories` are None is no category, and its outputs copy it.
+
+    Attributes
+    ----------
+    names
+        Those of the inputs, if the step needs a frame. A NaN among the categories then
+        stands for every kind of missing value.
+    forgets
+        The inputs that may have had more categories in fit than it lists.
+    reads_words
+        Whether it tells apart even the values that it does not list.
+    pooled
+        If given, the output is a category again: the input if it is listed, or else this.
+    """
 
     inputs: np.ndarray
-    categories: list[np.ndarray]
+    categories: Sequence[np.ndarray | None]
     takes_unseen: bool = True
+    names: Sequence[Any] = ()
+    forgets: Sequence[int] = ()
+    reads_words: bool = False
+    pooled: Any = None
+
+    @property
+    def encoded(self) -> list[int]:
+        """The inputs that are categories."""
+        return [j for j, known in enumerate(self.categories) if known is not None]
 
     def origins(self, width: int) -> np.ndarray:
         """Return `inputs`."""

@@ -60,6 +60,7 @@ class Preprocessing:
         if is_diagonal(first := self.factors[0]) and (first.diagonal() == 1).all():
             self.factors = self.factors[1:]
         self.unshown: list[Any] = []
+        self._add_unlisted_categories(table)
         self._complete_categories(table, is_searched)
         self.opaque += self._hidden_categories(table) + mixes_rows(steps, table)
         # By movable column: a number that an imputer takes for missing, and the imputer.
@@ -184,6 +185,14 @@ class Preprocessing:
             for j in self.threat.movable.tolist()
             if names[j] not in LISTED
         ][:1]
+
+    def _add_unlisted_categories(self, table: Rows) -> None:
+        traced, threat = self.traced, self.threat
+        absent = {
+            j: {traced.markers.get(j, [None])[0], *threat.missing.get(j, ())}
+            for j in traced.categories.keys() - threat.transitions.keys()
+        }
+        self.opaque += traced.unlisted.add_to(traced.categories, table, absent)
 
     def _complete_categories(self, table: Rows, is_searched: bool) -> None:
         """Where the model shows no categories, or only some, turn to the table."""

@@ -9,6 +9,7 @@ from ..data._rows import Rows
 from ._monotone import MonotonePaths
 from ._ops import Factor, Opaque
 from ._source import Source
+from ._unlisted import Unlisted
 
 
 @dataclass
@@ -42,6 +43,8 @@ class Trace:
     hidden, forgotten
         The mutable raw columns that a step reads which could not be followed; and those
         of which the classifier may have been fitted on more categories than it lists.
+    unlisted
+        What the encoders leave open about their categories.
     opaque, mismatched
         The opaque ops that a move reaches; and the steps that did otherwise than their op.
     precisions, widest, dense_width
@@ -66,6 +69,7 @@ class Trace:
     coupled: set[int] = field(default_factory=set)
     hidden: set[int] = field(default_factory=set)
     forgotten: set[int] = field(default_factory=set)
+    unlisted: Unlisted = field(default_factory=Unlisted)
     opaque: list[Opaque] = field(default_factory=list)
     mismatched: list[Source | None] = field(default_factory=list)
     precisions: dict[Any, np.dtype] = field(default_factory=dict)

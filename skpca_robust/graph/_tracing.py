@@ -170,7 +170,9 @@ class _Tracer:
     def fill(self, op: Fill, signal: Signal, output: Rows) -> Signal:
         mutable, found = signal.tags[signal.is_mutable], self.result
         if op.filler:
-            found.fillers |= dict.fromkeys(mutable["mover"].tolist(), op.filler)
+            movers = signal.tags["mover"][signal.is_mutable & (op.values == op.filler)]
+            found.fillers |= (fillers := dict.fromkeys(movers.tolist(), op.filler))
+            found.unlisted.fillers |= fillers if op.filler_may_be_real else {}
         for mover, _, is_raw, *_ in mutable.tolist() if op.marker is not None else ():
             key = mover if is_raw else -1
             first, _ = found.markers.setdefault(key, (op.marker, op.source))
@@ -259,12 +261,24 @@ class _Tracer:
         return self.opaque(unlisted, signal, output)
 
     def lookup(self, op: Lookup, signal: Signal, output: Rows) -> Signal:
-        self.consume(signal)
-        known = {j: as_objects(values) for j, values in enumerate(op.categories)}
+        encoded = np.array(op.encoded, int)
+        self.consume(read := signal.select(signal.table, encoded))
+        if op.reads_words:
+            self.result.unlisted.spelled.update(read.tags["mover"].tolist())
+        known = {
+            j: as_objects(values)
+            for j, values in enumerate(op.categories)
+            if values is not None
+        }
         self._learn_categories(op, known, signal)
-        tags = signal.tags[op.inputs]
-        tags["is_raw"], tags["value"] = False, -1
-        return Signal.start(output, tags, np.zeros((len(signal.error), output.width)))
+        is_encoded = np.isin(op.inputs, encoded)
+        result = signal.select(output, np.where(is_encoded, -1, op.inputs))
+        tags = signal.tags[op.inputs[is_encoded]]
+        tags["is_raw"] &= op.pooled is not None
+        tags["value"] = -1
+        result.tags[is_encoded] = tags
+        result.tags["mover"][op.inputs < 0] = read.tags["mover"].max()
+        return result
 
     def opaque(self, op: Opaque, signal: Signal, output: Rows) -> Signal:
         self.consume(signal)
@@ -345,6 +359,7 @@ class _Tracer:
                 )
                 self.result.opaque.append(Opaque(reason))
             if is_raw:
+                self.result.unlisted.note(op, index, mover, values)
                 absent = None, self.result.fillers.get(mover)
                 known = self.result.categories.setdefault(mover, [])
                 known[:] = dict.fromkeys(

@@ -25,7 +25,7 @@ def raw_columns(
             columns = np.concatenate(parts)
         else:
             if isinstance(op, Lookup):
-                encoded.update(columns[columns >= 0].tolist())
+                encoded.update({*columns[op.encoded].tolist()} - {-1})
             if len(inputs := op.origins(table.width)) != output.width:
                 inputs = np.full(output.width, -1)
             columns = np.where(inputs >= 0, columns[inputs], -1)
