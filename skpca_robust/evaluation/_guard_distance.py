@@ -11,6 +11,8 @@ from ._adversarials import Adversarials
 from ._bisection import MAX_STEPS, are_apart, between
 from ._blocks import Block, BlockEvaluator, Trial
 
+# A share of the distance, which is enough to rank by.
+_PRECISION = 1e-3
 # A smaller share of the radius is the boundary itself.
 _BOUNDARY = 1e-9
 
@@ -47,9 +49,9 @@ class NearestOrigins(BlockEvaluator):
         """Bisect in the mask `rows`, and update `nearest` and `distance`."""
         low, high = np.zeros(len(rows)), np.where(rows, distance, 0)
         # Swaps alone come first.
-        trial, precision = low, self.family.precisions[0]
+        trial = low
         for step in range(MAX_STEPS):
-            if not (rows := rows & are_apart(low, high, precision, step)).any():
+            if not (rows := rows & are_apart(low, high, _PRECISION, step)).any():
                 break
             limits = [(self.threat.norm, trial * self.threat.radius)]
             found = self.attack(block, rows, limits)

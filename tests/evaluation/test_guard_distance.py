@@ -36,7 +36,7 @@ def test_a_linear_models_distance_is_its_margin_over_the_dual_norm(norm, eps):
     reach = max(e * np.linalg.norm(WEIGHTS * SCALE, DUAL[n]) for n, e in budgets)
     truth = abs(model.decision_function(rows)) / reach
     assert 10 < (truth < 1).sum() < 38
-    assert_allclose(result.distance, np.where(truth < 1, truth, np.inf), rtol=1e-5)
+    assert_allclose(result.distance, np.where(truth < 1, truth, np.inf), rtol=1.1e-3)
     moves = (result.X_original - rows)[result.suspect] / SCALE
     spent = np.min([np.linalg.norm(moves, ORDERS[n], 1) / e for n, e in budgets], 0)
     assert_allclose(spent, result.distance[result.suspect])
@@ -56,7 +56,7 @@ def test_a_relative_unit_is_a_share_of_the_origin_beside_an_absolute_one():
 
     truth = np.array([brentq(margin, 0, 3, (*r, np.sign(r.sum() - 100))) for r in rows])
     assert 15 < (truth < 1).sum() < 30
-    assert_allclose(result.distance, np.where(truth < 1, truth, np.inf), rtol=1e-5)
+    assert_allclose(result.distance, np.where(truth < 1, truth, np.inf), rtol=1.1e-3)
 
 
 def test_in_l2_a_relative_distance_is_a_little_over_the_least():
