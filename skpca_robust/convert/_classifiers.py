@@ -20,8 +20,13 @@ _LINEAR = "fit_intercept class_weight max_iter tol random_state"
 _LOGISTIC = f"{_LINEAR} penalty dual intercept_scaling solver verbose n_jobs"
 _STOCHASTIC = f"""{_LINEAR} shuffle verbose n_jobs early_stopping validation_fraction
     n_iter_no_change warm_start"""
-_KERNEL = """kernel degree gamma coef0 shrinking probability tol cache_size class_weight
-    verbose max_iter decision_function_shape break_ties random_state"""
+KERNEL = "kernel degree gamma coef0 shrinking tol cache_size verbose max_iter"
+_KERNEL = f"""{KERNEL} probability class_weight decision_function_shape break_ties
+    random_state"""
+PERCEPTRON = """hidden_layer_sizes activation solver alpha batch_size learning_rate power_t
+    max_iter learning_rate_init shuffle random_state tol verbose warm_start momentum max_fun
+    epsilon nesterovs_momentum early_stopping validation_fraction beta_1 beta_2
+    n_iter_no_change"""
 _COUNTS = "alpha force_alpha fit_prior class_prior"
 
 
@@ -49,24 +54,26 @@ _COUNTS = "alpha force_alpha fit_prior class_prior"
 @classifier(LinearDiscriminantAnalysis, DISCRIMINANT_SETTINGS)
 def _linear(model: Any) -> Scores | Opaque:
     is_logistic = getattr(model, "loss", "") != "modified_huber"
-    return Scores.of_layers([_layer(model)], is_logistic=is_logistic)
+    return Scores.of_layers([layer_of(model)], is_logistic=is_logistic)
 
 
-def _layer(model: Any) -> tuple[np.ndarray, np.ndarray]:
+def layer_of(model: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return a linear model's weights and biases."""
     weights = np.atleast_2d(dense(model.coef_, float_dtype(model.coef_))).T
     return weights, np.zeros(weights.shape[1]) + model.intercept_
 
 
 @classifier(svm.SVC, f"{_KERNEL} C")
 @classifier(svm.NuSVC, f"{_KERNEL} nu")
-def _support_vectors(model: Any) -> Scores | Opaque | None:
-    if model.kernel != "linear" or len(model.classes_) > 2:
+def support_vectors(model: Any, **fields: Any) -> Scores | Opaque | None:
+    """Read one margin of a linear kernel."""
+    if model.kernel != "linear" or len(model.intercept_) > 1:
         return None
     # It sums over its vectors, whose terms may cancel in `coef_`, as they do here.
     terms = dense(abs(model.dual_coef_) @ abs(model.support_vectors_)).T
     counts = len(model.support_), len(terms)
     slack = 2 * terms * sum(rounding_factor(n, "d") for n in counts), np.zeros(1)
-    return Scores.of_layers([_layer(model)], slack=slack, is_logistic=False)
+    return Scores.of_layers([layer_of(model)], slack=slack, is_logistic=False, **fields)
 
 
 @classifier(OneVsRestClassifier, "estimator n_jobs verbose")
@@ -99,14 +106,11 @@ def _counts(model: Any) -> Scores | Opaque:
     return Scores.of_layers(layers, method="predict_joint_log_proba")
 
 
-@classifier(
-    MLPClassifier,
-    """hidden_layer_sizes activation solver alpha batch_size learning_rate power_t max_iter
-    learning_rate_init shuffle random_state tol verbose warm_start momentum max_fun epsilon
-    nesterovs_momentum early_stopping validation_fraction beta_1 beta_2 n_iter_no_change""",
-    guides_attacks=True,
-)
-def _perceptron(model: Any) -> Scores | Opaque:
+@classifier(MLPClassifier, PERCEPTRON, guides_attacks=True)
+def perceptron(
+    model: Any, method: str = "predict_proba", **fields: Any
+) -> Scores | Opaque:
+    """Read the layers, up to the last activation."""
     layers = list(zip(model.coefs_, model.intercepts_, strict=True))
     n_linear = len(layers) if model.activation == "identity" else 1
-    return Scores.of_layers(layers, n_linear, model.activation, method="predict_proba")
+    return Scores.of_layers(layers, n_linear, model.activation, method=method, **fields)

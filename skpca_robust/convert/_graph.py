@@ -11,69 +11,94 @@ import torch
 from sklearn.base import BaseEstimator, is_regressor
 
 from ..data._matrices import dense
-from ..data._rounding import unit_rounding
+from ..data._rounding import function_rounding, unit_rounding
 from ..data._rows import Rows
 from ..graph._decision import Decision
 from ..graph._graph import Graph
+from ..graph._links import LINKS
 from ..graph._ops import Monotone, Op, Opaque, run
 from ..graph._trees import Trees
-from . import _boosters, _classifiers, _ensembles  # noqa: F401 (they fill the registry)
+from . import (  # noqa: F401 (they fill the registry)
+    _classifiers,
+    _ensembles,
+    _lightgbm,
+    _regressors,
+    _xgboost,
+)
 from ._networks import with_module
 from ._original import BareModule, Estimator, Parts, check_one_label
 from ._parse import Step
-from ._registry import converted, listing_of, unlisted_setting
+from ._registry import Role, converted, listing_of, unlisted_setting
 from ._scores import Module, Scores
 from ._shifts import with_shift
 from ._steps import convert_steps, opaque_containers
 from ._thresholds import wrapped
 
 _N_ROWS = 32
+_CLASSES = "classes_", "predict_proba", "decision_function"
 SEARCH = Opaque("A search proves nothing.", is_unlisted=True)
 
 
-def convert(estimator: Any, table: Rows, is_searched: bool = False) -> Graph:
+def convert(
+    estimator: Any,
+    table: Rows,
+    is_searched: bool = False,
+    takes_regressor: bool = False,
+) -> Graph:
     """Return the graph of a fitted classifier that takes such rows.
 
-    If it `is_searched`, what can be learned only by running it is left out.
+    If it `is_searched`, what can be learned only by running it is left out. If it
+    `takes_regressor`, so is any model that has no classes, or a module with one output.
     """
     parts, sample = Parts.of(estimator), table.take(np.arange(min(len(table), _N_ROWS)))
-    has_tags = isinstance(model := parts.last.estimator, BaseEstimator)
-    check_one_label(parts.last, not (has_tags and is_regressor(model)))
+    role = role_of(parts.last)
+    if takes_regressor and not any(hasattr(parts.last.estimator, n) for n in _CLASSES):
+        role = "regressor"
+    check_one_label(parts.last, takes_regressor or role == "classifier")
     if isinstance(estimator, torch.nn.Module):
-        return convert_parts(parts, lambda steps: sample)
+        return convert_parts(parts, lambda steps: sample, role)
     check_one_label(parts.last, hasattr(estimator, "predict"))
     return convert_parts(
-        parts, None if is_searched else lambda steps: run(steps, sample)
+        parts, None if is_searched else lambda steps: run(steps, sample), role
     )
 
 
+def role_of(last: Step) -> Role:
+    """Return what a model says that it is; a classifier, if it says nothing."""
+    model = last.estimator
+    is_tagged = isinstance(model, BaseEstimator) and is_regressor(model)
+    is_listed = listing_of("regressor", type(model))
+    return "regressor" if is_tagged or is_listed else "classifier"
+
+
 def convert_parts(
-    parts: Parts, features_of: Callable[[list[Op]], Rows] | None = None
+    parts: Parts,
+    features_of: Callable[[list[Op]], Rows] | None = None,
+    role: Role = "classifier",
 ) -> Graph:
     """Do so, given a way from the steps' ops to some features, which is rarely needed."""
     tree, _, last, wrappers = parts
     trees = [tree, *(wrapped(wrapper)[0] for wrapper in wrappers)]
     steps: list[Op] = [op for inner in trees for op in opaque_containers(inner)]
     steps += convert_steps(parts.steps)
-    labels = getattr(parts.outermost, "classes_", None)
-    decision = Decision(None if labels is None else np.asarray(labels))
+    if role == "regressor":
+        decision = Decision(np.arange(2), is_regressor=True, output=np.positive)
+    else:
+        labels = getattr(parts.outermost, "classes_", None)
+        decision = Decision(None if labels is None else np.asarray(labels))
     graph = Graph(steps, [], decision, last, Estimator(parts), None, bool(wrappers))
 
-    found, marks = classifier_of(last)
+    found, marks = classifier_of(last, role)
     features = features_of and cache(lambda: features_of(steps))
     if isinstance(found, Trees):
-        tolerance = 8 * unit_rounding(found.dtype) * (found.link != "vote")
-        graph = replace(
-            graph, classifier=[replace(found, source=last)], searches_unasked=True
-        )
-        graph = replace(graph, decision=replace(decision, tolerance=tolerance))
+        graph = _with_trees(graph, found)
     elif isinstance(found, Scores):
         graph = _with_scores(graph, found)
     elif isinstance(found, Module) and features:
         graph = with_module(graph, found, features(), bool(wrappers))
     else:
         graph = _with_opaque(
-            graph, last, SEARCH if isinstance(found, Module) else found
+            graph, last, role, SEARCH if isinstance(found, Module) else found
         )
     graph = replace(graph, classifier=[*graph.classifier, *marks])
 
@@ -88,29 +113,46 @@ def convert_parts(
     return graph
 
 
-def classifier_of(last: Step) -> tuple[Scores | Module | Trees | Opaque, list[Opaque]]:
+def classifier_of(
+    last: Step, role: Role = "classifier"
+) -> tuple[Scores | Module | Trees | Opaque, list[Opaque]]:
     """Return what its converter gives; or a stand-in for that, and what marks it as one."""
     if isinstance(last.estimator, torch.nn.Module):
         return Module(last.estimator), []
-    found = converted("classifier", last)
+    found = converted(role, last)
     if isinstance(found, Opaque) and found.is_unlisted:
         for kind in type(last.estimator).__mro__:
-            if (listing := listing_of("classifier", kind)) and listing.guides_attacks:
-                return listing.convert(last.estimator), [
-                    replace(found, has_gradient=True)
-                ]
+            listing = listing_of(role, kind)
+            guides = listing and listing.guides_attacks
+            if listing and guides and (stand_in := listing.convert(last.estimator)):
+                return stand_in, [replace(found, has_gradient=True)]
     return found, []
 
 
+def _with_trees(graph: Graph, trees: Trees) -> Graph:
+    compares_shares = trees.link == "logistic" and not graph.decision.is_regressor
+    tolerance = compares_shares * 8 * unit_rounding(trees.dtype) / min(trees.scale, 1)
+    return replace(
+        graph,
+        classifier=[replace(trees, source=graph.last)],
+        decision=replace(graph.decision, tolerance=tolerance, output=trees.output),
+        searches_unasked=True,
+    )
+
+
 def _with_scores(graph: Graph, scores: Scores) -> Graph:
-    method = getattr(graph.last.estimator, scores.method)
+    method, link = getattr(graph.last.estimator, scores.method), LINKS[scores.link]
     are_probabilities = scores.method == "predict_proba"
+    tolerance = 8 * unit_rounding(scores.dtype) * are_probabilities
     decision = replace(
         graph.decision,
-        tolerance=8 * unit_rounding(scores.dtype) * are_probabilities,
+        tolerance=function_rounding(scores.dtype)
+        if scores.link == "exp"
+        else tolerance,
         dtype=scores.dtype,
-        own_scores=lambda features: dense(features.given_to(method)),
+        own_scores=lambda features: link.margin(dense(features.given_to(method))),
         are_probabilities=are_probabilities,
+        output=link.output if graph.decision.is_regressor else None,
     )
     ops = list(scores.ops)
     if any(isinstance(op, Monotone) for op in ops):
@@ -119,7 +161,7 @@ def _with_scores(graph: Graph, scores: Scores) -> Graph:
     return replace(graph, classifier=ops, decision=decision)
 
 
-def _with_opaque(graph: Graph, last: Step, op: Opaque) -> Graph:
+def _with_opaque(graph: Graph, last: Step, role: Role, op: Opaque) -> Graph:
     """Trees, thresholds and calibration that are opaque are searched without asking."""
     kind = type(last.estimator)
     if wrapper := listing_of("wrapper", kind):
@@ -128,7 +170,7 @@ def _with_opaque(graph: Graph, last: Step, op: Opaque) -> Graph:
             "shift of a margin. For two classes, use ensemble=False."
         )
         op = op if last.is_patched else Opaque(reason)
-    has_trees = (listing := listing_of("classifier", kind)) and listing.has_trees
+    has_trees = (listing := listing_of(role, kind)) and listing.has_trees
     return replace(
         graph,
         classifier=[replace(op, source=last, members=lambda: _members(last))],
@@ -140,4 +182,5 @@ def _members(step: Step) -> Iterator[tuple[Graph, np.ndarray | None]]:
     for inner, columns in [(one, None) for one in wrapped(step)] or step.members():
         # It may hold a splitter, say, or a model that is not fitted.
         with suppress(ValueError, TypeError, IndexError, AttributeError):
-            yield convert_parts(Parts.of(inner.estimator, inner.name)), columns
+            parts = Parts.of(inner.estimator, inner.name)
+            yield convert_parts(parts, role=role_of(parts.last)), columns

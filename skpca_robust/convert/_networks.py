@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import logit
-from skorch import NeuralNet, NeuralNetBinaryClassifier, NeuralNetClassifier
+from skorch import (
+    NeuralNet,
+    NeuralNetBinaryClassifier,
+    NeuralNetClassifier,
+    NeuralNetRegressor,
+)
 from skorch.dataset import Dataset
 from torch import nn
 from torch.utils.data import DataLoader
@@ -14,11 +19,12 @@ from torch.utils.data import DataLoader
 from ..data._rounding import unit_rounding
 from ..data._rows import Rows
 from ..graph._graph import Graph
+from ..graph._links import LINKS
 from ..graph._logits import Logits, private_copy
 from ..graph._ops import Linear, Op, Opaque
 from ..graph._probing import probes
 from ._modules import convert_module
-from ._registry import classifier
+from ._registry import classifier, regressor
 from ._scores import Module
 from ._thresholds import NEVER
 
@@ -29,6 +35,7 @@ _SKORCH = """module criterion optimizer lr max_epochs batch_size iterator_train
 
 @classifier(NeuralNetClassifier, f"{_SKORCH} classes", guides_attacks=True)
 @classifier(NeuralNetBinaryClassifier, f"{_SKORCH} threshold", guides_attacks=True)
+@regressor(NeuralNetRegressor, _SKORCH, guides_attacks=True)
 def _skorch(net: Any) -> Module:
     # It predicts the position of the largest output, whatever its classes_.
     return Module(net.module_)
@@ -57,13 +64,25 @@ def with_module(graph: Graph, found: Module, sample: Rows, is_wrapped: bool) -> 
             "takes images, put a torch.nn.Unflatten before it in a torch.nn.Sequential."
         ) from error
     takes_logits = isinstance(getattr(model, "criterion_", None), nn.BCEWithLogitsLoss)
-    if n_outputs == 2 and found.labels is None and not takes_logits:
-        network.notice_probability(torch.tensor(probes(rows.numpy())))
+    if graph.decision.is_regressor and network.has_one_output(rows.clone()):
+        link = LINKS["logistic" if network.ends_in_squash(rows.clone()) else "identity"]
+        graph = replace(graph, decision=replace(graph.decision, output=link.output))
+    elif graph.decision.is_regressor and isinstance(model, NeuralNet):
+        raise ValueError(
+            f"{graph.last} predicts several numbers for a row. Pass a regressor of one."
+        )
+    else:
+        plain = replace(graph.decision, is_regressor=False, output=None)
+        graph = replace(graph, decision=plain)
+        if n_outputs == 2 and found.labels is None and not takes_logits:
+            network.notice_probability(torch.tensor(probes(rows.numpy())))
     marks, tolerance = [], 0.0
     if isinstance(model, NeuralNet):
-        slope, is_plain = _set_cutoff(model, network, rows, threshold, is_wrapped)
-        # skorch compares probabilities, and may take the softmax of a softmax.
-        tolerance = 2 * n_outputs * unit_rounding("f") / slope
+        is_plain = _only_runs_its_module(model) and not takes_logits
+        if not graph.decision.is_regressor:
+            slope, is_plain = _set_cutoff(model, network, rows, threshold, is_wrapped)
+            # skorch compares probabilities, and may take the softmax of a softmax.
+            tolerance = 2 * n_outputs * unit_rounding("f") / slope
         reason = (
             f"{graph.last} has a setting that changes the rows or the outputs on their way "
             "through the module. Leave predict_nonlinearity and its loading alone."

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 from ..graph._ops import Opaque
 from ._parse import Step, library_of
 
-Role = Literal["transformer", "classifier", "wrapper", "container"]
+Role = Literal["transformer", "classifier", "regressor", "wrapper", "container"]
 Converter = TypeVar("Converter", bound=Callable[[Any], Any])
 
 
@@ -52,6 +52,8 @@ def converts(
 transformer = partial(converts, "transformer")
 classifier = partial(converts, "classifier")
 trees = partial(converts, "classifier", has_trees=True)
+regressor = partial(converts, "regressor")
+regression_trees = partial(converts, "regressor", has_trees=True)
 
 
 def listing_of(role: Role, kind: type) -> Listing | None:
@@ -72,10 +74,10 @@ def converted(role: Role, step: Step) -> Any:
         if isinstance(found, Opaque):
             return replace(found, reason=f"{step} {found.reason}")
         return found
-    if role == "classifier":
+    if role in ("classifier", "regressor"):
         reason = reason or (
-            f"{step} is not a classifier whose weights or trees can be read. A proof needs "
-            "a linear classifier, a ReLU network or trees."
+            f"{step} is not a {role} whose weights or trees can be read. A proof needs "
+            f"a linear {role}, a ReLU network or trees."
         )
     return Opaque(reason or not_listed(step), is_unlisted=True)
 

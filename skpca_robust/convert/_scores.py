@@ -5,19 +5,22 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..graph._links import Name
 from ..graph._ops import Linear, Max, Monotone, Op, Opaque
 
 
 class Scores(NamedTuple):
     """Ops for what `method` returns, whose largest it predicts, in the precision `dtype`.
 
-    If `is_logistic`, any probabilities of two classes are their softmax.
+    If `is_logistic`, any probabilities of two classes are their softmax. A regressor
+    predicts the `link` of its second score.
     """
 
     ops: Sequence[Op]
     dtype: np.dtype
     method: str = "decision_function"
     is_logistic: bool = True
+    link: Name = "identity"
 
     @classmethod
     def of_layers(

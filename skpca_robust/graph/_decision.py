@@ -29,6 +29,11 @@ class Decision:
     own_scores, are_probabilities
         The classifier's own scores for some features, and whether they are the softmax of
         ours.
+    is_regressor
+        Whether it predicts a number. Its scores are then 0 and a margin.
+    output
+        The increasing function from a margin, before `shift`, to a regressor's prediction,
+        or to the trees' own probability of the second class. None for other models.
     """
 
     labels: Any
@@ -37,6 +42,8 @@ class Decision:
     dtype: np.dtype = field(default=np.dtype("f"))
     own_scores: Callable[[Rows], np.ndarray] = Rows.numbers
     are_probabilities: bool = False
+    is_regressor: bool = False
+    output: Callable[[np.ndarray], np.ndarray] | None = None
 
     def positions(self, predicted: Any, scores: Tensor, slack: Any) -> Tensor | None:
         """Return where each predicted label stands, or None if the scores deny it."""

@@ -46,6 +46,10 @@ class Logits(nn.Module):
         self.is_probability = output.shape[1] == 1 and is_within and not is_bypassed
         return self.is_probability
 
+    def has_one_output(self, features: Tensor) -> bool:
+        """Whether the module gives one number for a row."""
+        return self._run(features)[0].shape[1] == 1
+
     def ends_in_squash(self, features: Tensor) -> bool:
         """Whether there is a final softmax or sigmoid to bypass."""
         return self._run(features)[1]

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data._rounding import rounding_factor
 from ..data._rows import Rows
+from ._links import LINKS, Name
 from ._ops import Op, Opaque
 
 # Leaves on this grid, such as whole votes, add up with no rounding.
@@ -33,19 +34,32 @@ class Nodes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trees(Op):
-    """A classifier that adds up, in `dtype`, one leaf of each tree and a constant.
+    """A model that adds up, in `dtype`, one leaf of each tree and `base`.
 
-    `real` is the model's own method for those sums; for `link` "vote", for their means,
-    which are probabilities. `categories` has the features that it reads as categories,
-    and `own_codes` encodes them where we cannot. It may have been fitted on more
-    categories of the features that it `forgets`. If it has `names`, it finds a frame's
-    columns by them. `refusal` says why some input is treated otherwise than the nodes say.
+    Attributes
+    ----------
+    real
+        The model's own method for those sums; for `link` "vote", for their means, which
+        are probabilities.
+    link, scale
+        What it makes of the sums, once they are scaled. "logistic" is their softmax.
+    categories, own_codes
+        The features that it reads as categories, and what encodes them where we cannot.
+    forgets
+        The features that it may have been fitted on more categories of.
+    names
+        Those by which it finds a frame's columns, if it does.
+    refusal
+        Says why some input is treated otherwise than the nodes say.
     """
 
     trees: Sequence[Nodes]
     real: Callable[[Any], np.ndarray]
-    link: Literal["vote", "logistic", "other"] = "logistic"
+    link: Literal["vote"] | Name = "logistic"
     dtype: str = "d"
+    scale: float = 1.0
+    base: np.ndarray | float = 0.0
+    second_wins_ties: bool = False
     categories: Mapping[int, list[Any]] = field(default_factory=dict)
     takes_sparse: bool = True
     truncates_codes: bool = False
@@ -75,6 +89,12 @@ class Trees(Op):
                 "on dense rows, as with sparse_threshold=0 in a ColumnTransformer."
             )
         return features.complaint_of_text(self._numeric)
+
+    def output(self, margins: np.ndarray) -> np.ndarray:
+        """Return its prediction, or its probability of the second of two classes."""
+        if self.link == "vote":
+            return (len(self.trees) + margins) / 2 / len(self.trees)
+        return LINKS[self.link].output(self.scale * margins)
 
     @cached_property
     def is_exact(self) -> bool:
@@ -145,7 +165,8 @@ class Trees(Op):
         """Return the model's own sums, with a column for each class."""
         scores = np.array(features.given_to(self.real), np.float64)
         scores = scores * (len(self.trees) if self.link == "vote" else 1)
-        return np.c_[0 * scores, scores] if scores.ndim == 1 else scores
+        is_margin = scores.size == len(scores) and self.link != "vote"
+        return np.c_[0 * scores, scores] if is_margin else scores
 
     @cached_property
     def _numeric(self) -> np.ndarray:
@@ -166,3 +187,9 @@ class Trees(Op):
 def for_class(values: Any, index: int, n_outputs: int) -> np.ndarray:
     """Give a tree's values to one class; a lone output is for the second of two."""
     return np.outer(values, np.arange(max(n_outputs, 2)) == index + (n_outputs == 1))
+
+
+def for_classes(values: Any) -> np.ndarray:
+    """Lay out the last axis likewise: a value for each class, or a lone one."""
+    values = np.asarray(values, np.float64)
+    return values if values.shape[-1] > 1 else values * [0, 1]

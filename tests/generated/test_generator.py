@@ -8,7 +8,7 @@ import pytest
 
 import skpca_robust as sr
 from skpca_robust.attacks import _blind
-from skpca_robust.convert import _boosters, _ensembles, _shifts, _thresholds
+from skpca_robust.convert import _ensembles, _lightgbm, _shifts, _thresholds, _xgboost
 from skpca_robust.graph import _check
 from skpca_robust.graph._trees import Trees
 from skpca_robust.threat import _lattice
@@ -79,7 +79,7 @@ def test_a_radius_that_is_wrong_is_found(monkeypatch, factor, fault):
 
 def cut_in_float64(monkeypatch):
     """Forget that a tree rounds a value to float32 before it compares."""
-    for module in (_ensembles, _boosters):
+    for module in (_ensembles, _xgboost):
         monkeypatch.setattr(module, "least_single", lambda limits: limits)
 
 
@@ -95,7 +95,7 @@ def misread(monkeypatch, changes):
     def forest(trees, *args, **kwargs):
         return Trees([t._replace(**changes(t)) for t in trees], *args, **kwargs)
 
-    for module in (_ensembles, _boosters):
+    for module in (_ensembles, _lightgbm, _xgboost):
         monkeypatch.setattr(module, "Trees", forest)
 
 

@@ -112,7 +112,7 @@ def test_trees_that_dropout_has_reweighted(monkeypatch, is_saved_as_gbtree):
         inner = {"name": "gbtree", "model": trees | {"weight_drop": weights}}
         saved["learner"]["gradient_booster"] = inner
         stand_in = SimpleNamespace(loads=lambda _: saved)
-        monkeypatch.setattr("skpca_robust.convert._boosters.json", stand_in)
+        monkeypatch.setattr("skpca_robust.convert._xgboost.json", stand_in)
     moves = [[a, b] for a in (-1, 0, 1) for b in (-1, 0, 1)]
     truth = np.all([model.predict(rows + move) == Y for move in moves], axis=0)
     threat = sr.Threat(eps=1, bounds=None, integer=[0, 1])
