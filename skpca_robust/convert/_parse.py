@@ -18,6 +18,7 @@ from ..transformers._schema import SchemaEncoder
 
 _LIBRARIES = "sklearn", "skpca_robust", "lightgbm", "xgboost"
 _METHODS = {"predict", "transform", "decision_function", "predict_proba", "__getattr__"}
+_CROSS_FITTED = "CatBoostEncoder", "LeaveOneOutEncoder", "NestedCVWrapper"
 
 Role = Literal["leaf", "sampler", "chain", "branches", "frozen", "search", "guard"]
 
@@ -63,7 +64,10 @@ class Step(Source):
     @property
     def is_cross_fitted(self) -> bool:
         """Whether `fit_transform` gives other rows than `transform` does."""
-        return type(self.estimator) is TargetEncoder
+        kind = type(model := self.estimator)
+        if library_of(kind) == "category_encoders":
+            return kind.__name__ in _CROSS_FITTED or getattr(model, "randomized", False)
+        return kind is TargetEncoder
 
     def sequence(self, samplers: bool = False) -> list["Step"]:
         """Return the steps that a row passes through in turn; `samplers` act in fit."""
