@@ -17,7 +17,8 @@ from ..threat._ball import Ball
 from ..verify._certify import Verdicts
 from ._adversarials import Adversarials
 from ._families import FAMILIES
-from ._variants import Variants, variants
+from ._many_swaps import in_turns, narrow_swaps
+from ._variants import Variants, swapped, variants
 
 # Each norm, with one radius for all rows of a block or one for each.
 Budgets = Sequence[tuple[str, Any]]
@@ -149,6 +150,8 @@ class BlockEvaluator:
             rows, swaps, batch = block.variants
             part = np.flatnonzero(is_unknown[rows])
             todo: Iterable[Variants] = [(rows[part], swaps[part], batch.take(part))]
+        elif self._narrows(is_proof):
+            todo = self._narrowed(block.batch, is_unknown, limits, is_proof)
         else:
             todo = variants(predictor, block.batch, is_unknown, self.block_rows)
         for rows, swaps, batch in todo:
@@ -168,6 +171,37 @@ class BlockEvaluator:
                     chosen = rows[part], swaps[part], batch.take(part)
                     yield Trial(*chosen, norm, radius[part], is_flipped[part])
                     is_unknown &= ~found.is_fooled
+
+    def _narrows(self, is_proof: bool) -> bool:
+        """Whether bounds pick the swaps to try. Without gradients, an attack wants them."""
+        if self.predictor.preprocessing.swaps.listed is not None:
+            return False
+        is_blind = not (self.family.has_gradients or self._is_search)
+        return is_proof or (is_blind and self.predictor.claim.level >= Level.PROVED)
+
+    def _narrowed(
+        self, clean: Batch, is_unknown: np.ndarray, limits: Budgets, is_proof: bool
+    ) -> Iterator[Variants]:
+        """Yield the swaps that no bound rules out. Where those are too many, give up."""
+        predictor, size, is_wide = self.predictor, self.block_rows, is_unknown.copy()
+        margins = predictor.margins(clean, predictor.decision.tolerance).cpu()
+        settings = limits, margins, self.effort, size
+        for found in narrow_swaps(predictor, clean, np.flatnonzero(is_wide), *settings):
+            if isinstance(found, Opaque):
+                if is_proof:
+                    raise UnsupportedModelError(found.reason)
+                break
+            for row, _, ceiling in found:
+                is_wide[row] = ceiling >= 0
+            for rows, swaps in in_turns(found, size):
+                if (is_wanted := is_unknown[rows]).any():
+                    yield from swapped(
+                        predictor, clean, rows[is_wanted], swaps[is_wanted]
+                    )
+        if is_proof:
+            is_unknown &= ~is_wide
+        else:
+            yield from variants(predictor, clean, is_unknown & is_wide, size)
 
     def _search_again(self, trial: Trial, u: torch.Tensor, found: Adversarials) -> None:
         """Ask `predict` for another example, where the threat's rule refused the first."""

@@ -23,7 +23,7 @@ from ..data._rows import Rows
 from ..data._tensors import check_device
 from ..export._layers import export
 from ..graph._binding import bind
-from ..graph._claim import UnsupportedModelError
+from ..graph._claim import Level, UnsupportedModelError
 from ..graph._ops import Opaque
 from ..graph._predictor import Predictor, Setting
 from ..graph._swaps import MAX_LISTED
@@ -168,7 +168,8 @@ def _check_searchable(predictor: Predictor, attack: Any) -> None:
     if is_sampled and width > FEW_COLUMNS and not predictor.is_enumerable:
         room = f"{width} moving columns", f"at most {FEW_COLUMNS} of them"
     has_gradients = FAMILIES[predictor.family].has_gradients
-    if predictor.preprocessing.swaps.listed is None and not has_gradients:
+    is_guided = has_gradients or predictor.claim.level >= Level.PROVED
+    if predictor.preprocessing.swaps.listed is None and not is_guided:
         room = f"over {MAX_LISTED} ways to swap", "fewer swaps"
     if room and not predictor.is_graded:
         raise UnsupportedModelError(

@@ -32,26 +32,36 @@ def variants(
     yield rows, np.full((len(rows), len(swaps.groups)), KEEP), clean.take(rows)
     if not sum(swaps.sizes):
         return
-    codes = swaps.codes(clean.table)
-    options, old = _options(predictor, clean, codes), codes[:, None]
+    if not len(chosen := np.flatnonzero(wanted)):
+        return
+    codes = swaps.codes((batch := clean.take(chosen)).table)
+    options, old = _options(predictor, batch, codes), codes[:, None]
     step = max(1, batch_size // len(rows))
     for start in range(0, options.shape[1], step):
         new = options[:, start : start + step]
         is_allowed = (
-            wanted[:, None] & (new != KEEP).any(axis=2) & swaps.allows(old, new)
+            wanted[chosen, None] & (new != KEEP).any(axis=2) & swaps.allows(old, new)
         )
         slots, rows = np.nonzero(is_allowed.T)
-        if not len(rows):
-            continue
-        table = swaps.apply(clean.table.take(rows), new[rows, slots])
-        if table.layout == clean.table.layout:
-            yield rows, new[rows, slots], predictor.read(table)
-            continue
-        # A category that a column's dtype cannot hold must not widen it for the others.
-        for slot in np.unique(slots):
-            own = rows[slots == slot]
-            table = swaps.apply(clean.table.take(own), new[own, slot])
-            yield own, new[own, slot], predictor.read(table)
+        if len(rows):
+            yield from swapped(predictor, clean, chosen[rows], new[rows, slots])
+
+
+def swapped(
+    predictor: Predictor, clean: Batch, rows: np.ndarray, swaps: np.ndarray
+) -> Iterator[Variants]:
+    """Yield these rows of `clean`, each under its swap, in one table if dtypes let."""
+    apply = predictor.preprocessing.swaps.apply
+    table = apply(clean.table.take(rows), swaps)
+    if table.layout == clean.table.layout:
+        yield rows, swaps, predictor.read(table)
+        return
+    # A category that a column's dtype cannot hold must not widen it for the others.
+    _, firsts, kinds = np.unique(swaps, axis=0, return_index=True, return_inverse=True)
+    for kind in np.argsort(firsts):
+        own = kinds.ravel() == kind
+        table = apply(clean.table.take(rows[own]), swaps[own])
+        yield rows[own], swaps[own], predictor.read(table)
 
 
 def all_variants(predictor: Predictor, table: Rows) -> Variants | None:
@@ -80,8 +90,7 @@ def _options(predictor: Predictor, batch: Batch, codes: np.ndarray) -> np.ndarra
 def _searched(predictor: Predictor, row: Batch, codes: np.ndarray) -> np.ndarray:
     """Return the swaps that do one row's scores most harm, adding a column at a time."""
     swaps, margins = predictor.preprocessing.swaps, predictor.margins(row)
-    owners = np.repeat(range(len(swaps.sizes)), swaps.sizes)
-    ends = np.concatenate([np.arange(size) for size in swaps.sizes])
+    owners, ends = swaps.owners, swaps.ends
     beam = none = np.full((1, len(swaps.sizes)), KEEP)
     met, harms = (
         [none.repeat(_N_PROPOSED_SWAPS, 0)],

@@ -31,10 +31,8 @@ from ._swaps import MAX_LISTED
 _N_SAMPLED, _LEAST_LEVELS = 64, 16
 
 
-_MANY_SWAPS = Opaque.inexact(
-    f"A certificate tries every swap, and there are over {MAX_LISTED}. Lower max_swaps, or "
-    "list fewer categorical columns."
-)
+# Bounding a row's swaps holds the features of each category.
+_MOST_FEATURE_VALUES = 2**25
 
 
 class Setting(NamedTuple):
@@ -154,8 +152,26 @@ class Predictor:
     @property
     def claim(self) -> Claim:
         """The most that can be said of its score."""
-        many = [_MANY_SWAPS] * (self.preprocessing.swaps.listed is None)
-        return Claim.of(self.opaque + many, self.best, self.is_enumerable)
+        if self.preprocessing.swaps.listed is not None:
+            return Claim.of(self.opaque, self.best, self.is_enumerable)
+        opaque = self.opaque or self._unbounded_swaps()
+        return Claim.of(opaque, min(self.best, Level.PROVED), False)
+
+    def _unbounded_swaps(self) -> list[Opaque]:
+        """Say why swaps that are too many to try cannot be bounded either, if so."""
+        traced, count = self.preprocessing.traced, sum(self.preprocessing.swaps.sizes)
+        if traced.coupled:
+            cause = "a formula reads a swapped column"
+        elif count * traced.widest > _MOST_FEATURE_VALUES:
+            cause = f"{count} categories are too many for {traced.widest} features"
+        else:
+            return []
+        return [
+            Opaque.inexact(
+                f"There are over {MAX_LISTED} ways to swap, and no bound covers them: "
+                f"{cause}. Lower max_swaps, or list fewer columns or transitions."
+            )
+        ]
 
     def under(self, threat: Region) -> Self:
         """Return a copy for one caller, under other limits on the same columns."""
@@ -286,7 +302,8 @@ class Predictor:
 
     def stored(self, batch: Batch, u: Tensor) -> np.ndarray:
         """Return the movable values after a move within the box, as they are stored."""
-        moves = u.numpy(force=True)
+        if not (moves := u.numpy(force=True)).size:
+            return batch.X
         return batch.threat.perturb(batch.X, moves, "linf", np.inf, self.has_jumps)
 
     def storable(self, batch: Batch, ball: Ball) -> Ball:

@@ -139,6 +139,16 @@ class Swaps:
             is_void[..., i] |= ~np.isin(codes, pairs @ [self.sizes[i], 1])
         return ~(is_void & (new != KEEP)).any(axis=-1)
 
+    @property
+    def owners(self) -> np.ndarray:
+        """For each category of each column, the index of that column."""
+        return np.repeat(range(len(self.sizes)), self.sizes)
+
+    @property
+    def ends(self) -> np.ndarray:
+        """For each category of each column, its code."""
+        return np.concatenate([np.arange(size) for size in self.sizes])
+
     @cached_property
     def listed(self) -> np.ndarray | None:
         """Every swap, fewest columns first; None if there are too many to try."""
@@ -176,8 +186,7 @@ class Swaps:
             copies = self.apply(row.take(np.zeros_like(owners)), swaps)
             return sparse.csr_array(run(self.steps, copies).matrix())
 
-        owners = np.repeat(range(len(self.sizes)), self.sizes)
-        codes = np.concatenate([np.arange(size) for size in self.sizes])
+        owners, codes = self.owners, self.ends
         parts = [
             features(owners[span], codes[span])
             - features(owners[span], 0 * codes[span])

@@ -191,7 +191,7 @@ def test_fractions_behind_a_curve_against_a_grid(table, norm):
     assert 0 < result.robust.sum() - 12 <= result.certified.sum()
 
 
-def test_too_many_swaps_to_list_are_ranked_and_not_certified(table, monkeypatch):
+def test_too_many_swaps_to_list_are_ranked_and_bounded(table, monkeypatch):
     fields = {"mutable": [*THREAT.mutable, "home"], "categorical": list(BOTH)}
     threat = replace(THREAT, max_swaps=2, **fields)
     monkeypatch.setattr(_swaps, "MAX_LISTED", 3)
@@ -199,8 +199,8 @@ def test_too_many_swaps_to_list_are_ranked_and_not_certified(table, monkeypatch)
     assert_array_equal(result.robust, brute_force(*table, threat, BOTH))
     assert_obeys(result, *table, threat, BOTH)
     assert not result.exact
-    with pytest.raises(ValueError, match="Lower max_swaps"):
-        RobustnessScorer(threat=threat, certify=True)(*table)
+    proved = RobustnessScorer(threat=threat, certify=True).evaluate(*table).certified
+    assert_array_equal(proved, result.robust)
 
 
 def test_an_unknown_category_can_be_swapped_for_a_known_one(table):

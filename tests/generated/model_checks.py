@@ -3,10 +3,12 @@
 import re
 from functools import partial
 from itertools import islice
+from unittest.mock import patch
 
 import numpy as np
 
 import skpca_robust as sr
+from skpca_robust.graph import _swaps
 
 from .containers import kind_of
 from .containment import contained
@@ -26,6 +28,14 @@ WITHDRAWAL = re.compile("(refused:|not exact.) The output of")
 @contained()
 def check_model(draw, findings):
     case = draw_model_case(draw, findings.description)
+    # The oracle needs few swaps, so lower the count past which they are bounded.
+    listed = draw.pick("listed swaps", [_swaps.MAX_LISTED] * 2 + [0])
+    findings.description.append(f"up to {listed} swaps are listed")
+    with patch.object(_swaps, "MAX_LISTED", listed):
+        _check_case(case, draw, findings)
+
+
+def _check_case(case, draw, findings):
     labels = case.oracle.labels(np.vstack(case.within))
     parts = np.split(labels, np.cumsum([len(rows) for rows in case.within])[:-1])
     flips = [_flips(case, i, part) for i, part in enumerate(parts)]
