@@ -16,6 +16,7 @@ SOURCE = Path(skpca_robust.__file__).parent
 # Imports point down this list.
 LAYERS = [
     *(
+        "report",
         "plot",
         "search",
         "audit",

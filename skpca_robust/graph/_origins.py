@@ -38,7 +38,8 @@ def unlisted_origins(
             except (LookupError, TypeError, ValueError):
                 continue  # The model refuses such a row, so it is no origin.
         tried = {value: taken.pop(value) for value in unseen or () if value in taken}
-        if unseen is None or len(np.unique([*tried.values()], axis=0)) > 1:
+        is_varied = len(np.unique([*tried.values()], axis=0)) > 1
+        if unseen is None or is_varied or position in steps.traced.unlisted.spelled:
             reason = (
                 f"Column {swaps.columns.label(position)!r} could come from any value that "
                 "the model has not seen. List its swaps in transitions."
