@@ -58,7 +58,10 @@ def _shift_of_trees(
     def shares(margins: np.ndarray) -> np.ndarray:
         return (count + np.c_[-margins, margins]) / 2 / count
 
-    link = {"vote": shares, "logistic": logistic}.get(trees.link)
+    def scaled(margins: np.ndarray) -> np.ndarray:
+        return logistic(trees.scale * margins)
+
+    link = shares if trees.link == "vote" else scaled
     found = find_shift(wrappers, link, trees.dtype, trees.is_exact)
     if isinstance(found, Opaque) or not trees.is_exact:
         return found
