@@ -10,7 +10,13 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from ..graph._ops import Branch, Join, Op, Opaque
-from . import _columnwise, _encoders, _projections  # noqa: F401 (they fill the registry)
+from . import (  # noqa: F401 (they fill the registry)
+    _category_encoders,
+    _columnwise,
+    _encoders,
+    _feature_engine,
+    _projections,
+)
 from ._parse import Step
 from ._registry import converted, converts, listing_of, not_listed, unlisted_setting
 
