@@ -170,7 +170,7 @@ class TreeModel(Predictor):
             [batch.threat.beyond(batch.X, u.numpy(force=True)) for u in sides]
         )
         inner = np.array([self.stored(batch, u) for u in sides])
-        self._cover(np.concatenate([outer, inner]).reshape(-1, batch.X.shape[1]))
+        self._cover(np.vstack([*outer, *inner]))
         assert self._splits is not None
         steps = np.rint(
             np.array([u.numpy(force=True) for u in sides]) * batch.threat.scale
