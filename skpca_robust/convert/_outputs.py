@@ -1,22 +1,104 @@
-"""What a served model should give besides its labels, and which parts of it we convert."""
+"""A model as it is served: how its label and its probabilities come about."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import VotingClassifier
+from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import SGDClassifier
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from ..graph._claim import UnsupportedModelError
+from ..graph._ops import Op
+from ..graph._trees import Trees
 from ._graph import classifier_of
 from ._original import Parts
-from ._parse import Step
+from ._parse import Step, joined, library_of, parse
 from ._scores import Module, Scores
+from ._steps import convert_steps, opaque_containers
+from ._thresholds import wrapped
+
+PROBABILITIES, SCORES = "predict_proba", "decision_function"
 
 
-def served_parts(estimator: Any) -> Parts:
-    """Parse a model. A threshold is seen through only if it lies on layers."""
+class Served(NamedTuple):
+    """`steps` take a model's input to the features of `last`, which `head` describes.
+
+    `methods` are those besides `predict` that follow from the head. Without a head, the
+    last step is a transformer, or a classifier that is not read.
+    """
+
+    steps: list[Op]
+    last: Step
+    head: "Scores | Module | Forest | Threshold | Calibration | Vote | None"
+    methods: tuple[str, ...]
+
+
+class Forest(NamedTuple):
+    """Trees. If it `ranks_probabilities`, scores that round to the same one are tied."""
+
+    trees: Trees
+    ranks_probabilities: bool
+
+
+class Threshold(NamedTuple):
+    """The class at `positive`, if what `method` gives for it is at least `cut`."""
+
+    model: Served
+    method: str
+    cut: Any
+    positive: int
+
+
+class Sigmoid(NamedTuple):
+    """The logistic function of ``-(slope * score + intercept)``."""
+
+    slope: float
+    intercept: float
+
+
+class Isotonic(NamedTuple):
+    """Lines between `values` at `knots`. Rounding makes them `reached` at a knot."""
+
+    knots: np.ndarray
+    values: np.ndarray
+    reached: np.ndarray
+
+
+class Fold(NamedTuple):
+    """A model, and a curve for each of its scores or else an inverse `temperature`."""
+
+    model: Served
+    curves: Sequence[Sigmoid | Isotonic]
+    temperature: float | None = None
+
+    @property
+    def is_isotonic(self) -> bool:
+        """Whether its curves are made of lines."""
+        return any(isinstance(curve, Isotonic) for curve in self.curves)
+
+
+class Calibration(NamedTuple):
+    """The mean of the folds' probabilities."""
+
+    folds: Sequence[Fold]
+
+
+class Vote(NamedTuple):
+    """A weighted mean of the members' probabilities, or if it `is_hard`, their labels."""
+
+    members: Sequence[Served]
+    weights: np.ndarray
+    is_hard: bool
+
+
+def serve(estimator: Any) -> tuple[Parts, Served]:
+    """Read a fitted model."""
     parts = Parts.of(estimator)
     for step in parts.tree.walk():
         # skl2onnx goes by the class, and would convert what the user has replaced.
@@ -25,16 +107,7 @@ def served_parts(estimator: Any) -> Parts:
                 f"{step} cannot be exported: it has a transform or predict of its own. "
                 "Use the class that it comes from."
             )
-    if parts.wrappers and not has_layers(parts.last):
-        *steps, last = parts.tree.sequence()
-        return Parts(parts.tree, steps, last, [])
-    return parts
-
-
-def has_layers(step: Step) -> bool:
-    """Whether it is a module, or a listed classifier with dense layers."""
-    found, marks = classifier_of(step)
-    return isinstance(found, Module) or (isinstance(found, Scores) and not marks)
+    return parts, _served(parts.tree)
 
 
 def as_transformer(step: Step) -> Any:
@@ -42,21 +115,95 @@ def as_transformer(step: Step) -> Any:
     return make_pipeline(step.estimator, FunctionTransformer())
 
 
-def has_stock_trees(step: Step) -> bool:
-    """Whether one of scikit-learn's trees is in it."""
-    return any(hasattr(part.estimator, "tree_") for part in step.walk())
+def _served(tree: Step) -> Served:
+    *steps, last = tree.sequence()
+    head, known = _head(last)
+    methods = tuple(name for name in known if hasattr(last.estimator, name))
+    ops = [*opaque_containers(tree), *convert_steps(steps)]
+    return Served(ops, last, head, methods)
 
 
-def second_method(parts: Parts) -> str | None:
-    """Return the method besides `predict` that the scores can stand for, if any."""
-    model, (scores, marks) = parts.last.estimator, classifier_of(parts.last)
-    if any(isinstance(s.estimator, CalibratedClassifierCV) for s in parts.wrappers):
-        return None
-    if not isinstance(scores, Scores) or marks:
-        return "predict_proba" if hasattr(model, "predict_proba") else None
+def _head(step: Step) -> tuple[Any, Sequence[str]]:
+    model, unread = step.estimator, (None, [PROBABILITIES])
+    if inner := [*map(_served, wrapped(step))]:
+        if not isinstance(model, CalibratedClassifierCV):
+            return _threshold(step, *inner), inner[0].methods
+        return _calibration(model, inner), [PROBABILITIES]
+    if type(model) is VotingClassifier:
+        return _vote(step), [PROBABILITIES]
+    found, marks = classifier_of(step)
+    if isinstance(found, Module):
+        return found, [PROBABILITIES]
+    if isinstance(found, Trees):
+        ranks_probabilities = (
+            library_of(type(model)) != "sklearn" or found.link == "vote"
+        )
+        return Forest(found, ranks_probabilities), [PROBABILITIES, SCORES]
+    if not isinstance(found, Scores) or marks:
+        return unread
     # With many classes, these normalise a sigmoid of each score.
     is_apart = isinstance(model, OneVsRestClassifier | SGDClassifier)
-    is_softmax = scores.is_logistic and not (is_apart and len(model.classes_) > 2)
-    if is_softmax and hasattr(model, "predict_proba"):
-        return "predict_proba"
-    return "decision_function" if hasattr(model, "decision_function") else None
+    is_softmax = found.is_logistic and not (is_apart and len(model.classes_) > 2)
+    return found, [PROBABILITIES] * is_softmax + [SCORES]
+
+
+def _response(model: Served, *methods: str) -> str | None:
+    """Return the first of `methods` that the model has, if it can be served."""
+    name = next(name for name in methods if hasattr(model.last.estimator, name))
+    return name if name in model.methods else None
+
+
+def _threshold(step: Step, inner: Served) -> Threshold:
+    model = step.estimator
+    asked = model.response_method
+    method = _response(
+        inner, *([PROBABILITIES, SCORES] if asked == "auto" else [asked])
+    )
+    if method is None:
+        raise UnsupportedModelError(
+            f"{step} cannot be exported: what it compares is not a known function of the "
+            "scores. Try another response_method, and refit."
+        )
+    if isinstance(model, FixedThresholdClassifier):
+        cut, label = model.threshold, model.pos_label
+        cut = 0.5 * (method == PROBABILITIES) if isinstance(cut, str) else cut
+    else:
+        # It shows its positive class nowhere else.
+        cut, label = model.best_threshold_, model._curve_scorer._get_pos_label()
+    positive = 1 if label is None else list(model.classes_).index(label)
+    return Threshold(inner, method, cut, positive)
+
+
+def _calibration(model: Any, inner: Sequence[Served]) -> Calibration | None:
+    folds = []
+    for fold, member in zip(model.calibrated_classifiers_, inner, strict=True):
+        has_all_classes = len(fold.estimator.classes_) == len(model.classes_)
+        if not (has_all_classes and _response(member, SCORES, PROBABILITIES)):
+            return None
+        if fold.method == "temperature":
+            folds.append(Fold(member, (), float(fold.calibrators[0].beta_)))
+        else:
+            folds.append(Fold(member, [*map(_curve, fold.calibrators)]))
+    return Calibration(folds)
+
+
+def _curve(calibrator: Any) -> Sigmoid | Isotonic:
+    if not isinstance(calibrator, IsotonicRegression):
+        return Sigmoid(float(calibrator.a_), float(calibrator.b_))
+    knots = calibrator.X_thresholds_
+    return Isotonic(knots, calibrator.y_thresholds_, calibrator.predict(knots))
+
+
+def _vote(step: Step) -> Vote | None:
+    model = step.estimator
+    names = [name for name, part in model.named_estimators_.items() if part != "drop"]
+    members = [
+        _served(parse(model.named_estimators_[name], joined(step.name, name)))
+        for name in names
+    ]
+    is_hard = model.voting == "hard"
+    if not (is_hard or all(PROBABILITIES in member.methods for member in members)):
+        return None
+    given = np.ones(len(model.estimators)) if model.weights is None else model.weights
+    weights = dict(zip(model.named_estimators_, given, strict=True))
+    return Vote(members, np.array([weights[name] for name in names], float), is_hard)

@@ -21,7 +21,7 @@ def serve(exported, X):
 
 def assert_agrees(exported, model, X, tolerance=1e-12):
     label, *rest = serve(exported, X)
-    np.testing.assert_array_equal(label, model.predict(X))
+    np.testing.assert_array_equal(label, np.ravel(model.predict(X)))
     for got in rest:
         is_score = exported.graph.output[1].name == "scores"
         expected = model.decision_function(X) if is_score else model.predict_proba(X)

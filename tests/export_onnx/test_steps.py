@@ -7,9 +7,9 @@ import pytest
 from scipy import sparse
 from sklearn import preprocessing
 from sklearn.base import clone
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 from torch import nn
 
@@ -95,10 +95,10 @@ def test_classifier(head, n_classes):
 
 
 @pytest.mark.parametrize("wrapper", examples.WRAPPERS, ids=lambda it: type(it).__name__)
-def test_threshold_moves_the_label_and_not_the_probabilities(wrapper):
+def test_threshold_or_calibration(wrapper):
     model = sr.make_pipeline(preprocessing.StandardScaler(), clone(wrapper))
     exported = sr.to_onnx(model.fit(X, Y == 1), X)
-    assert len(exported.graph.output) == 1 + ("Threshold" in type(wrapper).__name__)
+    assert len(exported.graph.output) == 2
     assert_agrees(exported, model, NEW)
 
 
@@ -165,9 +165,9 @@ def test_search_on_other_containers(convert):
     [
         (preprocessing.PowerTransformer(), network()),
         (preprocessing.StandardScaler(), preprocessing.Normalizer(), network()),
-        (sr.PCAProjector(3), RandomForestClassifier(3, random_state=0)),
+        (sr.PCAProjector(3), GaussianNB()),
     ],
-    ids=["power", "normalizer", "forest"],
+    ids=["power", "normalizer", "bayes"],
 )
 def test_other_steps_go_to_skl2onnx(steps):
     model = sr.make_pipeline(*steps).fit(X, np.array(["a", "b", "c"])[Y])

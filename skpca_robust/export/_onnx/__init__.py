@@ -1,1 +1,1 @@
-"""A graph as ONNX nodes, through skl2onnx."""
+"""A graph as ONNX nodes."""

@@ -1,94 +1,69 @@
 """Hold an export to the model itself, and find the step at which they part."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...convert._original import Parts
-from ...convert._outputs import (
-    as_transformer,
-    has_stock_trees,
-    second_method,
-    served_parts,
-)
+from ...convert._outputs import as_transformer
 from ...convert._parse import Step, transform
 from ...data._matrices import sample_rows
 from ...data._rows import Rows
-from ._classifiers import labels_of
-from ._encoders import UNSEEN
 from ._exported import Exported
-from ._made_up import quietly
-from ._stock import has_stock_nodes
+from ._made_up import UNSEEN, answer, changed, quietly
 
 # In a probability, or as a share of a column's range. It leaves room for float32.
 _TOLERANCE = 1e-4
-_PROBED_ROWS, _PROBED_NUMBERS = 8, 32
+_PROBED_ROWS, _PROBED_ALONE = 32, 8
 
 
-def check(exported: Exported, estimator: Any, table: Rows) -> None:
-    """Refuse an export that differs on `table`, missing values or new categories."""
-    parts = served_parts(estimator)
-    for _, block in table.blocks():
-        _compare(exported, parts, block, _answers(parts, block), "")
+def check(exported: Exported) -> None:
+    """Refuse an export that differs on its sample, missing values or new categories."""
+    for block in exported.blocks():
+        _compare(exported, block, _answers(exported, block), "")
+    sample = exported.sample
+    few = sample.take(sample_rows(len(sample), _PROBED_ROWS, 0))
+    text = [j for j, port in enumerate(exported.inputs) if port.kind == "O"]
+    numbers = sorted({*range(few.width)} - {*text})
     # Our own nodes treat every column alike. Another converter's may not.
-    count = None if has_stock_nodes(exported.model) else _PROBED_NUMBERS
-    for change, probe in _probes(table, count):
-        with quietly():
-            try:
-                expected = _answers(parts, probe)
-            except Exception:
-                continue  # The model does not take such rows.
-            if np.isnan(expected.get("predict_proba", 0)).any():
-                continue  # It takes them, and its label means nothing.
-            _refuse_missing_in_trees(parts, probe, change)
-            _compare(exported, parts, probe, expected, f" with {change}")
+    count = None if exported.writer.has_stock_nodes else _PROBED_ALONE
+    for positions, value in [(numbers, np.nan), (text, np.nan), (text, UNSEEN)]:
+        if positions and not (count and _probe(exported, few, positions, value)):
+            for i in sample_rows(len(positions), count, 0):
+                _probe(exported, few, [positions[i]], value)
 
 
-def _refuse_missing_in_trees(parts: Parts, probe: Rows, change: str) -> None:
-    """skl2onnx sends NaN right at every node, and few rows reach the deep ones."""
-    if (
-        has_stock_trees(parts.last)
-        and np.isnan(transform(parts.steps, probe).floats).any()
-    ):
-        raise ValueError(
-            f"The export is refused: {parts.last} takes rows with {change}, but skl2onnx's "
-            "converter would send them down other branches. Put a SimpleImputer before "
-            "it, and refit."
+def _probe(exported: Exported, few: Rows, positions: list[int], value: Any) -> bool:
+    """Compare on rows with `value` in these columns, and say if the model takes them."""
+    probe = changed(few, positions, value)
+    expected = answer(partial(_answers, exported), probe)
+    # With NaN for its probabilities, its label means nothing.
+    if not (probe and expected) or np.isnan(expected.get("predict_proba", 0)).any():
+        return False
+    change = "an unseen category" if value is UNSEEN else "a missing value"
+    first, others = few.columns.label(positions[0]), " or others" * (len(positions) > 1)
+    with quietly():
+        _compare(
+            exported, probe, expected, f" with {change} in column {first!r}{others}"
         )
+    return True
 
 
-def _probes(table: Rows, count: int | None) -> Iterator[tuple[str, Rows]]:
-    few = table.take(sample_rows(len(table), _PROBED_ROWS, 0))
-    text, rows = few.text(strict=True), np.arange(len(few))
-    for j in sorted({*text, *sample_rows(table.width, count, 0).tolist()}):
-        # Integers become floats, which can hold a missing value.
-        base = (
-            few if few.dtypes[j] in "Ofd" else few.with_numbers([j], few.numbers([j]))
-        )
-        changes = [("a missing value", np.nan), ("an unseen category", UNSEEN)]
-        for change, value in changes[: 1 + (j in text)]:
-            values = np.full(len(few), value, object)
-            try:
-                probe = base.with_categories({j: (rows, values)})
-            except (TypeError, ValueError):
-                continue  # The column's dtype cannot hold it.
-            yield f"{change} in column {table.columns.label(j)!r}", probe
-
-
-def _answers(parts: Parts, table: Rows) -> dict[str, np.ndarray]:
+def _answers(exported: Exported, table: Rows) -> dict[str, np.ndarray]:
     """Return what each output should be, by the method that it stands for."""
-    model = parts.tree.estimator
-    if labels_of(parts) is None:
-        return {"transform": _floats(transform([parts.tree], table))}
-    methods = filter(None, ["predict", second_method(parts)])
-    return {name: np.asarray(table.given_to(getattr(model, name))) for name in methods}
+    tree = exported.model.parts.tree
+    if exported.model.labels is None:
+        return {"transform": _floats(transform([tree], table))}
+    methods = filter(None, ["predict", exported.model.method])
+    found = {m: np.asarray(table.given_to(getattr(tree.estimator, m))) for m in methods}
+    if found["predict"].size == len(table):
+        found["predict"] = found["predict"].ravel()
+    return found
 
 
-def _compare(
-    exported: Exported, parts: Parts, table: Rows, expected: Any, change: str
-) -> None:
+def _compare(exported: Exported, table: Rows, expected: Any, change: str) -> None:
     try:
         got = exported.run(table)
     # onnxruntime's errors have no base class of their own.
@@ -97,6 +72,7 @@ def _compare(
     else:
         fault = _fault(got, expected)
     if fault:
+        parts = exported.model.parts
         with quietly():
             step = _first_to_differ([*parts.steps, parts.last], table)
         place = f"at {step}" if step else f"by the end of {parts.last}"

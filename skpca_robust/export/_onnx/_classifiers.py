@@ -1,79 +1,191 @@
-"""Write a classifier: its layers, its label and its probabilities."""
+"""Write a classifier: its scores, its probabilities and its label."""
 
-from numbers import Real
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import TensorProto
-from sklearn.base import is_classifier
 
 from ...convert._graph import convert_parts
 from ...convert._original import Parts
-from ...convert._outputs import has_layers, second_method
+from ...convert._outputs import (
+    PROBABILITIES,
+    SCORES,
+    Calibration,
+    Forest,
+    Served,
+    Threshold,
+    Vote,
+)
+from ...convert._scores import Module, Scores
+from ...data._rows import Rows
 from ...graph._claim import UnsupportedModelError
+from ._calibration import write_fold
+from ._formulas import is_not_finite
 from ._made_up import quietly, zeros
-from ._ops import write_ops
+from ._ops import naming, write_ops
 from ._stock import convert_stock
+from ._trees import as_read, write_trees
 from ._writer import Columns, Writer, columns_of
 
-
-def labels_of(parts: Parts) -> np.ndarray | None:
-    """Return a classifier's labels as ONNX holds them, or None for a transformer."""
-    model = parts.outermost
-    if hasattr(model, "transform") and not is_classifier(model):
-        return None
-    if not (
-        hasattr(model, "classes_") and (is_classifier(model) or has_layers(parts.last))
-    ):
-        raise ValueError(
-            f"{parts.last} is neither a classifier nor a transformer of scikit-learn's "
-            "kind. End the pipeline in one: wrap a torch module in skorch."
-        )
-    labels = list(model.classes_)
-    if all(isinstance(label, str) for label in labels):
-        return np.array(labels, object)
-    if all(isinstance(v, Real | np.bool_) and not v % 1 for v in labels):
-        return np.array(labels, np.int64)
-    raise ValueError(
-        f"{parts.last} has the labels {labels[:3]}, but ONNX gives one word or one "
-        "integer for each row. Recode them, and refit."
-    )
+_SLACK = 32 * np.finfo("d").eps
 
 
-def convert_classifier(
-    g: Writer, parts: Parts, labels: np.ndarray, columns: Columns
-) -> list[str]:
-    """Return the label, and then what `second_method` gives."""
-    if not has_layers(parts.last):
-        label, *_, probabilities = convert_stock(g, parts.last, columns)
-        return [g("Reshape", label, [-1]), probabilities]
+class Task(NamedTuple):
+    """A classifier's features, some real rows of them, and the labels to choose from."""
+
+    columns: Columns
+    given: Rows | None
+    labels: np.ndarray
+
+
+class Answers(NamedTuple):
+    """The `label`, and a matrix for each method. Two classes have one score.
+
+    The model gives them in `dtype`. If they `are_exact`, every digit is the model's own.
+    """
+
+    label: str
+    outputs: dict[str, str]
+    dtype: str = "d"
+    are_exact: bool = False
+
+
+def write_classifier(g: Writer, model: Served, task: Task) -> Answers:
+    """Write a model's steps, and then its head."""
+    columns, given = write_ops(g, model.steps, task.columns, task.given)
+    with naming(model.last):
+        return _HEADS[type(model.head)](g, model, Task(columns, given, task.labels))
+
+
+def _largest(g: Writer, scores: str, task: Task) -> str:
+    return g("Gather", task.labels, g("ArgMax", scores, axis=1, keepdims=0))
+
+
+def _either(g: Writer, condition: str, labels: np.ndarray) -> str:
+    """Return the second label where the condition holds."""
+    return g("Gather", labels, g("Reshape", g.cast(condition, np.int64), [-1]))
+
+
+def _stock(g: Writer, model: Served, task: Task) -> Answers:
+    label, *_, probabilities = convert_stock(g, model.last, task.columns)
+    return Answers(g("Reshape", label, [-1]), {PROBABILITIES: g.double(probabilities)})
+
+
+def _layers(g: Writer, model: Served, task: Task) -> Answers:
+    last, width = model.last, len(task.columns)
     with quietly():
-        graph = convert_parts(parts, lambda steps: zeros(len(columns)))
+        graph = convert_parts(Parts(last, [], last, []), lambda steps: zeros(width))
     for op in graph.opaque:
         if not op.is_exportable:
             raise UnsupportedModelError(op.reason)
         if not (op.has_gradient and graph.layers):
-            cause = op.reason.replace(f"{parts.last}", "it").partition(". ")[0]
+            cause = op.reason.replace(f"{last}", "it").partition(". ")[0]
             raise ValueError(f"{cause}. Try to_torch, and then torch.onnx.export.")
-    features = g.matrix(columns)
-    scores = g.matrix(write_ops(g, graph.layers, columns_of(features, len(columns))))
-    best = g("ArgMax", scores, axis=1, keepdims=0)
-    if parts.wrappers:
-        # The shift is the least margin that gives the second class.
-        margin = g("Sub", *(g("Gather", scores, k, axis=1) for k in (1, 0)))
-        is_second = g("GreaterOrEqual", margin, np.array(graph.decision.shift))
-        best = g("Cast", is_second, to=TensorProto.INT64)
-    # Where predict refuses a row, point beyond the labels, so that this is an error too.
-    zero_or_nan = g("ReduceSum", g("Sub", features, features), [1], keepdims=0)
-    best = g("Where", g("IsNaN", zero_or_nan), len(labels), best)
-    label = g("Gather", labels, best, name="NaN or infinity reached the classifier")
-    if second_method(parts) == "predict_proba":
-        return [label, g("Softmax", scores, axis=1)]
-    return [label, g("Gather", scores, 1, axis=1) if len(labels) == 2 else scores]
+    x = g.matrix(task.columns)
+    x = g.refuse(x, is_not_finite(g, x), "NaN or infinity reached the classifier")
+    scores = logits = g.matrix(write_ops(g, graph.layers, columns_of(x, width))[0])
+    label = _largest(g, scores, task)
+    if len(task.labels) == 2:
+        # A net's own threshold was taken off its logit.
+        logits = g.shift(scores, [0, getattr(graph.module, "cutoff", 0)])
+        scores = g.pick(scores, 1)
+    return Answers(label, {PROBABILITIES: g("Softmax", logits, axis=1), SCORES: scores})
 
 
-def zip_map(g: Writer, probabilities: str, labels: np.ndarray, output: str) -> None:
-    """Write a dictionary for each row. ONNX has these in float32 alone."""
-    kind = "strings" if labels.dtype == object else "int64s"
-    single = g("Cast", probabilities, to=TensorProto.FLOAT)
-    keys = {f"classlabels_{kind}": labels.tolist()}
-    g.container.add_node("ZipMap", single, output, op_domain="ai.onnx.ml", **keys)
+def _forest(g: Writer, model: Served, task: Task) -> Answers:
+    assert isinstance(model.head, Forest)
+    forest = as_read(model.head.trees, model.last, len(task.columns), task.given)
+    sums = write_trees(g, forest, task.columns, task.given)
+    if forest.link == "vote":
+        shares = g("Div", sums, float(len(forest.trees)))
+        return Answers(_largest(g, shares, task), {PROBABILITIES: shares}, "d", True)
+    is_binary = len(task.labels) == 2
+    logits = sums if forest.scale == 1 else g("Mul", sums, float(forest.scale))
+    shares = (_sigmoid if is_binary else _softmax)(g, logits, forest.dtype)
+    if model.head.ranks_probabilities:
+        label = _largest(g, shares, task)
+    elif is_binary:
+        test = "GreaterOrEqual" if forest.second_wins_ties else "Greater"
+        label = _either(g, g(test, sums, 0.0), task.labels)
+    else:
+        label = _largest(g, sums, task)
+    return Answers(label, {PROBABILITIES: shares, SCORES: sums}, forest.dtype)
+
+
+def _sigmoid(g: Writer, margin: str, dtype: str) -> str:
+    """Round each step as the model does: a calibration may be steep."""
+    odds = g.rounded(g("Exp", g("Neg", margin)), dtype)
+    second = g.rounded(g("Reciprocal", g.rounded(g("Add", odds, 1.0), dtype)), dtype)
+    return g("Concat", g.rounded(g("Sub", 1.0, second), dtype), second, axis=1)
+
+
+def _softmax(g: Writer, logits: str, dtype: str) -> str:
+    best = g("GatherElements", logits, g("ArgMax", logits, axis=1), axis=1)
+    terms = g.rounded(g("Exp", g.rounded(g("Sub", logits, best), dtype)), dtype)
+    return g.rounded(
+        g("Div", terms, g.rounded(g("ReduceSum", terms, [1]), dtype)), dtype
+    )
+
+
+def _threshold(g: Writer, model: Served, task: Task) -> Answers:
+    assert isinstance(model.head, Threshold)
+    inner, method, cut, positive = model.head
+    answers = write_classifier(g, inner, task)
+    score = answers.outputs[method]
+    if method == PROBABILITIES:
+        score = g.pick(score, positive)
+    elif not positive:
+        score = g("Neg", score)
+    # Against float32 scores, NumPy rounds a Python threshold to float32.
+    cut = float(np.array(cut, np.result_type(answers.dtype, cut)))
+    # A threshold is often some row's own score, which must still reach it.
+    cut *= 1 - _SLACK * np.sign(cut) * (not answers.are_exact)
+    labels = task.labels[[1 - positive, positive]]
+    return answers._replace(label=_either(g, g("GreaterOrEqual", score, cut), labels))
+
+
+def _mean(
+    g: Writer, terms: list[str], total: float, task: Task, is_exact: bool
+) -> Answers:
+    shares = g("Div", reduce(partial(g, "Add"), terms), float(total))
+    return Answers(_largest(g, shares, task), {PROBABILITIES: shares}, "d", is_exact)
+
+
+def _calibration(g: Writer, model: Served, task: Task) -> Answers:
+    assert isinstance(model.head, Calibration)
+    terms, folds = [], model.head.folds
+    for fold in folds:
+        method = SCORES if SCORES in fold.model.methods else PROBABILITIES
+        output = write_classifier(g, fold.model, task).outputs[method]
+        terms.append(write_fold(g, fold, output, method, len(task.labels)))
+    return _mean(g, terms, len(folds), task, all(fold.is_isotonic for fold in folds))
+
+
+def _vote(g: Writer, model: Served, task: Task) -> Answers:
+    assert isinstance(model.head, Vote)
+    members, weights, is_hard = model.head
+    # The members were fitted on the labels' positions.
+    positions = np.arange(len(task.labels))
+    votes = [
+        write_classifier(g, one, task._replace(labels=positions)) for one in members
+    ]
+    terms = []
+    for vote, weight in zip(votes, weights, strict=True):
+        if is_hard:
+            shares = g("Gather", np.eye(len(positions)), vote.label)
+        else:
+            shares = vote.outputs[PROBABILITIES]
+        terms.append(g("Mul", shares, weight))
+    return _mean(g, terms, weights.sum(), task, all(vote.are_exact for vote in votes))
+
+
+_HEADS: dict[Any, Callable[[Writer, Served, Task], Answers]] = {
+    Scores: _layers,
+    Module: _layers,
+    Forest: _forest,
+    Threshold: _threshold,
+    Calibration: _calibration,
+    Vote: _vote,
+    type(None): _stock,
+}

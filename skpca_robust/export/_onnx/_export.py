@@ -18,18 +18,18 @@ with suppress(ImportError):
 def to_onnx(estimator: Any, X: Any, *, zipmap: bool = False) -> Any:
     """Return a fitted pipeline as an ONNX model, from raw columns to labels.
 
-    Imputers and encoders are included, and the graph computes in float64. It needs the
-    ``onnx`` extra. Importing this function also registers the projectors, the
-    classifiers and :class:`Pipeline` with skl2onnx.
+    Imputers, encoders, formulas, trees, thresholds and calibration are included, and the
+    graph computes in float64. It needs the ``onnx`` extra. Importing this function also
+    registers the projectors, the classifiers and :class:`Pipeline` with skl2onnx.
 
     Parameters
     ----------
     estimator : fitted classifier, transformer, pipeline or search
-        Of this package or of scikit-learn. :doc:`/onnx` lists the steps.
+        :doc:`/onnx` lists the steps and the classifiers.
     X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
         Some rows, which give the inputs their names and types. None of their values is
-        stored. onnxruntime runs on them, and on copies with missing values and unseen
-        categories.
+        stored. onnxruntime runs on up to 2,000 of them, and on copies with missing values
+        and unseen categories.
     zipmap : bool, default=False
         Whether to give each row's probabilities as a dictionary by label, in float32.
 
@@ -70,7 +70,6 @@ def to_onnx(estimator: Any, X: Any, *, zipmap: bool = False) -> Any:
     from ._exported import Exported
 
     check_flag(zipmap, "zipmap")
-    table = Rows.of(X)
-    exported = Exported(estimator, table, bool(zipmap))
-    check(exported, estimator, table)
-    return exported.model
+    exported = Exported(estimator, Rows.of(X), bool(zipmap))
+    check(exported)
+    return exported.proto

@@ -1,99 +1,112 @@
 """A model converted for a table: its inputs, its graph, and a run in onnxruntime."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from skl2onnx import convert_sklearn
+from onnx import TensorProto, helper
+from sklearn.utils import gen_batches
 
 from ...data._frames import names
+from ...data._matrices import BLOCK_SIZE, sample_rows
 from ...data._rows import Rows
-from ._registry import TENSORS, Whole
+from ._model import Model, Port
 from ._stock import open_session
+from ._writer import ML, Writer
 
 # Old enough for most servers, and new enough for all that the graph uses.
-_OPSET = {"": 17, "ai.onnx.ml": 3}
+_OPSETS, _IR_VERSION = {"": 17, ML: 3}, 8
+_CHECKED_ROWS, _TRACED_ROWS = 2000, 8
 
 
 class Exported:
-    """`model` takes a matrix, or each column that it needs of a frame or of text."""
+    """`proto` takes a matrix, or each column that it needs of a frame or of text.
+
+    `sample` holds some of the table's rows, so that a longer one costs no more.
+    """
 
     def __init__(self, estimator: Any, table: Rows, zipmap: bool = False) -> None:
-        self.inputs, whole = _inputs(table), Whole(estimator)
-        self.model = convert_sklearn(
-            whole,
-            name=type(estimator).__name__,
-            initial_types=[
-                (name, TENSORS[kind]([None, len(positions)]))
-                for name, (kind, positions) in self.inputs.items()
-            ],
-            target_opset=_OPSET,
-            options={id(whole): {"zipmap": zipmap}},
+        self.model = Model(estimator)
+        self.sample = table.take(sample_rows(len(table), _CHECKED_ROWS, 0))
+        self.inputs = _inputs(table, self.sample)
+        taken, prefix = {port.name for port in self.inputs}, "_"
+        while any(name.startswith(prefix) for name in taken):
+            prefix += "_"
+        outputs = self.model.outputs(self.inputs, zipmap)
+        outputs = [port._replace(name=_unlike(port.name, taken)) for port in outputs]
+        self.writer = g = Writer(prefix, _OPSETS)
+        few = self.sample.take(np.arange(min(len(table), _TRACED_ROWS)))
+        outputs = self.model.write(g, {p.name: p for p in self.inputs}, outputs, few)
+        graph = helper.make_graph(
+            g.nodes,
+            type(estimator).__name__,
+            [_value(port, port) for port in self.inputs if port.name in g.read],
+            [_value(port, outputs[0]) for port in outputs],
+            g.constants,
         )
-        _name_inputs(self.model.graph, list(self.inputs))
-        _drop_unused(self.model.graph)
-        self.session = open_session(self.model)
+        domains = sorted({node.domain for node in g.nodes})
+        self.proto = helper.make_model(
+            graph,
+            opset_imports=[helper.make_opsetid(d, g.opsets[d]) for d in domains],
+            ir_version=_IR_VERSION,
+            producer_name="skpca_robust",
+        )
+        self.session = open_session(self.proto)
+
+    def blocks(self) -> list[Rows]:
+        """Return the sample in parts, for which no tensor of the graph is large."""
+        size = max(1, BLOCK_SIZE // max(self.writer.widest, self.sample.width))
+        rows = np.arange(len(self.sample))
+        return [self.sample.take(rows[span]) for span in gen_batches(len(rows), size)]
 
     def run(self, table: Rows) -> list[np.ndarray]:
         """Return the outputs on rows like those that it was converted for."""
         feed = {}
-        for needed in self.model.graph.input:
-            kind, positions = self.inputs[needed.name]
+        for j, (name, kind, width) in enumerate(self.inputs):
+            if name not in self.writer.read:
+                continue
             if kind == "O":
-                feed[needed.name] = np.asarray(table.select(positions).data, object)
+                feed[name] = np.asarray(table.select([j]).data, object)
             else:
-                feed[needed.name] = table.floats[:, positions].astype(kind)
+                feed[name] = table.floats[:, j : j + (width or 1)].astype(kind)
         return [
             np.array([[*row.values()] for row in out]) if isinstance(out, list) else out
             for out in self.session.run(None, feed)
         ]
 
 
-def _inputs(table: Rows) -> dict[str, tuple[str, range]]:
-    """Return the kind and the columns of each input. Integers may be missing one day."""
-    kinds, text = np.where(table.dtypes == "f", "f", "d"), table.text(strict=True)
+def _inputs(table: Rows, sample: Rows) -> list[Port]:
+    """Return an input for each column, or one for all. Integers may be missing one day."""
+    kinds, text = np.where(table.dtypes == "f", "f", "d"), sample.text(strict=True)
+    # A column that is mostly missing may show its words in other rows only.
+    objects = np.setdiff1d(np.flatnonzero(table.dtypes == "O"), text).tolist()
+    empty = [j for j in objects if all(v is None for v in sample.column(j))]
+    text += table.text(empty, strict=True)
     if not (table.is_frame or text):
-        return {"X": (str(kinds[0]), range(table.width))}
-    kinds[text] = "O"
-    for j in np.flatnonzero(table.dtypes == "O").tolist():
-        if all(value is None for value in table.column(j)):
-            kinds[j] = "O"
-    labels = names(table.data) or [f"x{j}" for j in range(table.width)]
-    inputs = {str(n): (str(kinds[j]), range(j, j + 1)) for j, n in enumerate(labels)}
-    if len(inputs) < table.width or "" in inputs:
+        return [Port("X", str(kinds[0]), table.width)]
+    kinds[text + [j for j in empty if all(v is None for v in table.column(j))]] = "O"
+    labels = [*map(str, names(table.data))] or [f"x{j}" for j in range(table.width)]
+    if len({*labels} - {""}) < table.width:
         raise ValueError(
             "X has columns with the same name, or with none, and each becomes an input "
             "of that name. Rename them."
         )
-    return inputs
+    return [Port(name, str(kind), 1) for name, kind in zip(labels, kinds, strict=True)]
 
 
-def _name_inputs(graph: Any, wanted: list[str]) -> None:
-    """Restore the names that skl2onnx has made into identifiers."""
-    new = {given.name: name for given, name in zip(graph.input, wanted, strict=True)}
-    others = {name for node in graph.node for name in node.output}
-    others |= {tensor.name for tensor in graph.initializer}
-    for name in others & set(wanted):
-        new[name] = name
-        while new[name] in others or new[name] in wanted:
-            new[name] += "_"
-    for node in graph.node:
-        for edges in (node.input, node.output):
-            edges[:] = [new.get(name, name) for name in edges]
-    for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
-        value.name = new.get(value.name, value.name)
+def _unlike(name: str, taken: set[str]) -> str:
+    return _unlike(f"{name}_", taken) if name in taken else name
 
 
-def _drop_unused(graph: Any) -> None:
-    """Ask for no dropped column, and keep no constant that onnxruntime warns of."""
-    used = set(_names_read(graph))
-    for values in (graph.input, graph.initializer):
-        for value in [value for value in values if value.name not in used]:
-            values.remove(value)
+def _value(port: Port, label: Port) -> Any:
+    """Declare a tensor, or dictionaries whose keys are of the label's kind."""
+    if port.kind == "z":
+        shares = helper.make_tensor_type_proto(TensorProto.FLOAT, [])
+        each = helper.make_map_type_proto(_element(label), shares)
+        return helper.make_value_info(port.name, helper.make_sequence_type_proto(each))
+    shape = [None, port.width] if port.width else [None]
+    return helper.make_tensor_value_info(port.name, _element(port), shape)
 
 
-def _names_read(graph: Any) -> Iterator[str]:
-    for node in graph.node:
-        yield from node.input
-        for attribute in node.attribute:
-            yield from _names_read(attribute.g)
+def _element(port: Port) -> int:
+    dtype = np.int64 if port.kind == "q" else port.kind
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

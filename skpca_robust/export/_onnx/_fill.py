@@ -35,7 +35,9 @@ def write_fill(g: Writer, op: Fill, columns: Columns) -> Columns:
             values, fills = g.matrix(part), fills.astype(np.float64)
         filled = g("Where", _is_missing(g, op, part, values), fills, values)
         for position, column in enumerate(part):
-            new = column._replace(tensor=filled, position=position, width=len(part))
+            new = column._replace(
+                tensor=filled, position=position, width=len(part), origin=None
+            )
             if column.is_text:
                 result.append(new._replace(filled=new.filled + op.spellings))
             else:

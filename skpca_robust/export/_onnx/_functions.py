@@ -9,7 +9,8 @@ import numpy as np
 from ._writer import Columns, Writer
 
 
-def _log1p(g: Writer, x: str) -> str:
+def log1p(g: Writer, x: str) -> str:
+    """Write ``log(1 + x)``, with all its digits near 0."""
     # Goldberg's form: the quotient undoes the rounding of the sum.
     total = g("Add", x, 1.0)
     corrected = g("Mul", g("Log", total), g("Div", x, g("Sub", total, 1.0)))
@@ -31,12 +32,13 @@ def _arcsinh(g: Writer, x: str) -> str:
     def of_size(size: str) -> str:
         square = g("Mul", size, size)
         root = g("Sqrt", g("Add", square, 1.0))
-        return _log1p(g, g("Add", size, g("Div", square, g("Add", root, 1.0))))
+        return log1p(g, g("Add", size, g("Div", square, g("Add", root, 1.0))))
 
     return _odd(g, x, of_size)
 
 
-def _expit(g: Writer, x: str) -> str:
+def expit(g: Writer, x: str) -> str:
+    """Write the logistic function, with all its digits near 0."""
     return g("Reciprocal", g("Add", g("Exp", g("Neg", x)), 1.0))
 
 
@@ -61,14 +63,14 @@ def _logarithm(g: Writer, columns: Columns, base: float) -> str:
 
 _OF_A_MATRIX: dict[str, Callable[..., str]] = {
     "log": lambda g, x: g("Log", x),
-    "log1p": _log1p,
+    "log1p": log1p,
     "sqrt": lambda g, x: g("Sqrt", x),
     "cbrt": lambda g, x: _odd(g, x, lambda size: g("Pow", size, 1 / 3)),
     "exp": lambda g, x: g("Exp", x),
     "expm1": _expm1,
     "arcsinh": _arcsinh,
     "tanh": lambda g, x: g("Tanh", x),
-    "expit": _expit,
+    "expit": expit,
     "logistic": lambda g, x: g("Sigmoid", x),
     "logit": lambda g, x: g("Log", g("Div", x, g("Sub", 1.0, x))),
     "clip": _clip,

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ...data._rows import Rows
 from ...graph._claim import UnsupportedModelError
 from ...graph._ops import (
     Bins,
+    Derive,
     Fill,
     Join,
     Linear,
@@ -19,14 +21,16 @@ from ...graph._ops import (
     Op,
     Opaque,
     Take,
+    run,
     walk,
 )
 from ._encoders import write_lookup
 from ._fill import write_fill
+from ._formulas import write_formulas
 from ._functions import FUNCTIONS
-from ._made_up import image
+from ._made_up import image, quietly
 from ._stock import convert_stock
-from ._writer import Column, Columns, Writer, columns_of
+from ._writer import Column, Columns, Origin, Writer, columns_of
 
 
 @contextmanager
@@ -40,12 +44,44 @@ def naming(step: Any) -> Iterator[None]:
         raise UnsupportedModelError(f"{step} cannot be exported: {error}") from error
 
 
-def write_ops(g: Writer, ops: Sequence[Op], columns: Columns) -> Columns:
-    """Return the columns that come out of these ops."""
+def write_ops(
+    g: Writer, ops: Sequence[Op], columns: Columns, given: Rows | None = None
+) -> tuple[Columns, Rows | None]:
+    """Return the columns that come out of these ops, and what their steps make of `given`.
+
+    Those are a few real rows, which show the dtypes and the container that each step gets.
+    """
     for op in ops:
         with naming(op.source or "A layer"):
-            columns = _RULES[type(op)](g, op, columns)
-    return columns
+            if isinstance(op, Join):
+                output = _join(g, op, columns, given)
+            else:
+                output = _RULES[type(op)](g, op, columns)
+            if given is not None and op.source:
+                if _is_increasing(op):
+                    output = _traced(op, given, columns, output)
+                with quietly():
+                    given = run([op], given)
+                if isinstance(op, Fill) and (given.dtypes == "f").all():
+                    # Many rows have the value that fills, so a split may lie right on it.
+                    output = columns_of(g.cast(g.matrix(output), "f"), len(output), "f")
+        columns = output
+    return columns, given
+
+
+def _is_increasing(op: Op) -> bool:
+    """Whether it maps each column by itself, in order, and keeps a missing value."""
+    if isinstance(op, Monotone):
+        names = {term[0] for term in op.formula if isinstance(term, tuple)}
+        return bool(op.formula) and "fill" not in names
+    return isinstance(op, Linear) and op.is_diagonal
+
+
+def _traced(op: Op, given: Rows, inputs: Columns, outputs: Columns) -> Columns:
+    return [
+        new._replace(is_inexact=True, origin=Origin(op, given, j, old))
+        for j, (old, new) in enumerate(zip(inputs, outputs, strict=True))
+    ]
 
 
 def _take(g: Writer, op: Take, columns: Columns) -> Columns:
@@ -56,7 +92,7 @@ def _take(g: Writer, op: Take, columns: Columns) -> Columns:
     return [columns[j] for j in inputs]
 
 
-def _join(g: Writer, op: Join, columns: Columns) -> Columns:
+def _join(g: Writer, op: Join, columns: Columns, given: Rows | None) -> Columns:
     result: list[Column] = []
     for branch in op.branches:
         # A union's branches share their input. Whether one overwrites it turns on the
@@ -67,7 +103,8 @@ def _join(g: Writer, op: Join, columns: Columns) -> Columns:
                     f"{inner.source} cannot be exported: it may overwrite what another "
                     "branch reads. Set copy=True, and refit."
                 )
-        output = write_ops(g, [branch.take, *branch.ops], columns)
+        part = None if given is None else given.select(branch.take.positions(given))
+        output, _ = write_ops(g, [branch.take, *branch.ops], columns, part)
         if branch.weight != 1:
             weighted = g.scale(g.matrix(output), branch.weight, len(output))
             output = columns_of(weighted, len(output))
@@ -128,7 +165,7 @@ def _stock(g: Writer, op: Op, columns: Columns) -> Columns:
 
 _RULES: dict[type, Callable[..., Columns]] = {
     Take: _take,
-    Join: _join,
+    Derive: write_formulas,
     Fill: write_fill,
     Lookup: write_lookup,
     Linear: _linear,

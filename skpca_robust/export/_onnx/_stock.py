@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from onnx import TensorProto, compose
+import numpy as np
+from onnx import compose, helper
 from onnxruntime import InferenceSession, SessionOptions
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
@@ -12,14 +13,15 @@ from sklearn.base import is_classifier
 from ...graph._source import Source
 from ._writer import Columns, Writer
 
-_PREFIX = "stock"
-_PRECISIONS = {TensorProto.DOUBLE: DoubleTensorType, TensorProto.FLOAT: FloatTensorType}
+_PRECISIONS = {np.float64: DoubleTensorType, np.float32: FloatTensorType}
 
 
 def open_session(model: Any) -> InferenceSession:
     """Load a model in onnxruntime, which then raises its errors without printing them."""
     options = SessionOptions()
     options.log_severity_level = 4
+    # A pool of threads does not survive a fork, and an arena keeps what it once needed.
+    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
     return InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
@@ -27,24 +29,23 @@ def open_session(model: Any) -> InferenceSession:
 
 def convert_stock(g: Writer, step: Source, columns: Columns) -> list[str]:
     """Convert the step by itself, add its nodes to the graph, and return its outputs."""
-    model, precision = _alone(step, len(columns), g.container.target_opset_all)
-    prefix = g.scope.get_unique_variable_name(_PREFIX) + "_"
-    graph, container = compose.add_prefix(model, prefix).graph, g.container
-    rows = g("Cast", g.matrix(columns), to=precision)
-    container.add_node("Identity", rows, graph.input[0].name)
-    container.initializers.extend(graph.initializer)
-    container.nodes.extend(graph.node)
-    for opset in model.opset_import:
-        container.node_domain_version_pair_sets.add((opset.domain, opset.version))
+    model, precision = _alone(step, len(columns), g.opsets)
+    graph = compose.add_prefix(model, g.new_name("stock_")).graph
+    rows = g.cast(g.matrix(columns), precision)
+    # skl2onnx sends NaN right at every node, and few rows would reach the deep ones.
+    if any(node.op_type.startswith("TreeEnsemble") for node in graph.node):
+        rows = g.refuse(rows, g("IsNaN", rows), "NaN reached trees of skl2onnx")
+    g.nodes += [
+        helper.make_node("Identity", [rows], [graph.input[0].name]),
+        *graph.node,
+    ]
+    g.constants += graph.initializer
+    g.opsets = {opset.domain: opset.version for opset in model.opset_import} | g.opsets
+    g.has_stock_nodes = True
     return [output.name for output in graph.output]
 
 
-def has_stock_nodes(model: Any) -> bool:
-    """Whether `convert_stock` wrote any part of this graph."""
-    return any(node.name.startswith(_PREFIX) for node in model.graph.node)
-
-
-def _alone(step: Source, width: int, opset: Any) -> tuple[Any, int]:
+def _alone(step: Source, width: int, opset: Any) -> tuple[Any, type]:
     """Return the step's model in float64, if onnxruntime takes that, or in float32."""
     estimator = step.estimator
     for precision, kind in _PRECISIONS.items():
@@ -53,7 +54,7 @@ def _alone(step: Source, width: int, opset: Any) -> tuple[Any, int]:
                 model = convert_sklearn(
                     estimator,
                     initial_types=[("X", kind([None, width]))],
-                    target_opset=opset,
+                    target_opset=dict(opset),
                     options={id(estimator): options} if options else None,
                 )
                 open_session(model)
