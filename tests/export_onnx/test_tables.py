@@ -16,7 +16,7 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
-from skpca_robust import PCAProjector, Threat, make_pipeline, to_onnx
+from skpca_robust import PCAProjector, SchemaEncoder, Threat, make_pipeline, to_onnx
 from tests.tables import applicants
 
 from .serving import assert_agrees, assert_transforms, network, serve
@@ -184,3 +184,47 @@ def test_what_predict_refuses_is_an_error_in_onnxruntime():
     for value in (np.nan, np.inf):
         with pytest.raises(Exception, match="NaN_or_infinity_reached_the_classifier"):
             serve(exported, X.assign(loans=value))
+
+
+def test_a_refusal_needs_no_index_out_of_range():
+    """A GPU would let that pass."""
+    step = make_column_transformer(
+        (OneHotEncoder(), ["home"]), ("passthrough", ["loans"])
+    )
+    exported = to_onnx(make_pipeline(step, network()).fit(X, Y), X)
+    for rows in (X.assign(home="boat"), X.assign(loans=np.nan)):
+        with pytest.raises(Exception, match="running Reshape node"):
+            serve(exported, rows)
+    assert [len(output) for output in serve(exported, X[:0])] == [0, 0]
+
+
+def test_a_schemas_categories_in_float32():
+    rows = pd.DataFrame({"rate": np.float32([0.1, 0.3, 0.2, 0.25, np.nan])})
+    step = SchemaEncoder({"rate": [0.1, 0.2, 0.3]}).fit(rows)
+    assert step.transform(rows)[:3].sum() == 3
+    assert_transforms(to_onnx(step, rows[:1]), step, rows)
+
+
+def test_words_that_the_sample_of_a_long_table_lacks():
+    rows = pd.DataFrame({"note": pd.Series([np.nan] * 20_000, dtype=object)})
+    rows.iloc[[7, 11], 0] = "late", "lost"
+    step = OneHotEncoder().fit(rows)
+    assert_transforms(to_onnx(step, rows), step, rows[:20])
+
+
+@pytest.mark.parametrize("unknown", ["error", "ignore"])
+def test_the_model_is_asked_no_more_for_a_longer_or_wider_table(unknown, monkeypatch):
+    def n_rows_asked(shape):
+        rows = pd.DataFrame(np.random.default_rng(0).choice([*"abc"], shape))
+        step, asked = OneHotEncoder(handle_unknown=unknown).fit(rows), []
+        real = OneHotEncoder.transform
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                OneHotEncoder,
+                "transform",
+                lambda s, X: asked.append(len(X)) or real(s, X),
+            )
+            to_onnx(step, rows)
+        return asked
+
+    assert n_rows_asked((2_500, 9)) == n_rows_asked((9_000, 27))

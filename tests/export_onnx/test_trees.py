@@ -58,7 +58,7 @@ with suppress(ImportError):
         "lightgbm": LGBMClassifier(**LIGHT),
         "zero as missing": LGBMClassifier(zero_as_missing=True, **LIGHT),
         "lightgbm forest": LGBMClassifier(
-            "rf", subsample=0.5, subsample_freq=1, **LIGHT
+            boosting_type="rf", subsample=0.5, subsample_freq=1, **LIGHT
         ),
     }
     NATIVE_CATEGORIES["lightgbm"] = LGBMClassifier(min_data_per_group=2, **LIGHT)
@@ -113,9 +113,7 @@ def test_on_and_next_to_the_splits(name, n_classes, dtype):
         rows[np.random.default_rng(2).random(rows.shape) < 0.1] = np.nan
     model.fit((GAPPED if takes_missing else X).astype(dtype), Y % n_classes)
     exported = sr.to_onnx(model, X[:3].astype(dtype))
-    assert "stock" not in {
-        node.name.split("_")[-2] for node in exported.graph.node if node.name
-    }
+    assert not any("stock" in node.name for node in exported.graph.node)
     assert_agrees(exported, model, rows, tolerance(model, dtype))
 
 

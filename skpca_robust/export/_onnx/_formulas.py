@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,25 +12,26 @@ from ...graph._ops import Derive
 from ._functions import log1p
 from ._writer import Column, Columns, Writer, columns_of
 
+Shape = tuple[Any, ...]
 # IEEE 754 fixes every digit of these.
 _EXACT = {"number", "column", "+", "-", "*", "/", "neg", "abs", "min", "max", "sqrt"}
 
 
 def write_formulas(g: Writer, op: Derive, columns: Columns) -> Columns:
     """Return the columns that it keeps and those that it adds."""
-    values = list(columns)
     if op.refuses_missing:
         x = g.matrix(columns)
         x = g.refuse(x, is_not_finite(g, x), "NaN or infinity reached the formulas")
-        values = list(columns_of(x, len(columns)))
-    for batch in _batches(op.formulas, len(columns)):
-        x = _evaluate(g, batch, values)
-        if batch[0].kind == "number":
-            x = g("Expand", x, g("Shape", g.matrix(values[:1])))
-        is_exact = set(_shape(batch[0])[::2]) <= _EXACT
-        for formula, new in zip(batch, columns_of(x, len(batch)), strict=True):
-            reads_inexact = any(values[j].is_inexact for j in formula.columns())
-            values.append(new._replace(is_inexact=reads_inexact or not is_exact))
+        columns = columns_of(x, len(columns))
+    values = dict(enumerate(columns))
+    for shape, batch in _batches(op.formulas, len(columns)):
+        x = _evaluate(g, list(batch.values()), values)
+        if shape[0] == "number":
+            x = g("Expand", x, g("Shape", g.words(columns[0])))
+        is_exact = op.is_exact and set(shape[::2]) <= _EXACT
+        for j, new in zip(batch, columns_of(x, len(batch)), strict=True):
+            reads_inexact = any(values[i].is_inexact for i in batch[j].columns())
+            values[j] = new._replace(is_inexact=reads_inexact or not is_exact)
     return [values[j] for j in op.outputs]
 
 
@@ -38,26 +40,26 @@ def is_not_finite(g: Writer, x: str) -> str:
     return g("IsNaN", g("Sub", x, x))
 
 
-def _shape(formula: Formula) -> list[Any]:
+def _shape(formula: Formula) -> Shape:
     """List the kind of each node, and its number of arguments."""
     below = (part for arg in formula.args for part in _shape(arg))
-    return [formula.kind, len(formula.args), *below]
+    return formula.kind, len(formula.args), *below
 
 
-def _batches(formulas: Sequence[Formula], width: int) -> Iterator[list[Formula]]:
-    """Group neighbours of one shape, so that a polynomial takes a few nodes in all."""
-    batch: list[Formula] = []
-    for formula in formulas:
-        reads_batch = any(j >= width for j in formula.columns())
-        if batch and (reads_batch or _shape(formula) != _shape(batch[0])):
-            yield batch
-            width, batch = width + len(batch), []
-        batch.append(formula)
-    if batch:
-        yield batch
+def _batches(
+    formulas: Sequence[Formula], width: int
+) -> Iterator[tuple[Shape, dict[int, Formula]]]:
+    """Group formulas of one shape, by position, so that a polynomial takes few nodes."""
+    depths = [0] * width
+    batches: dict[tuple[int, Shape], dict[int, Formula]] = {}
+    for j, formula in enumerate(formulas, width):
+        depths.append(1 + max((depths[i] for i in formula.columns()), default=0))
+        batches.setdefault((depths[j], _shape(formula)), {})[j] = formula
+    for depth, shape in sorted(batches, key=itemgetter(0)):
+        yield shape, batches[depth, shape]
 
 
-def _evaluate(g: Writer, batch: Sequence[Formula], values: list[Column]) -> str:
+def _evaluate(g: Writer, batch: Sequence[Formula], values: dict[int, Column]) -> str:
     kind = batch[0].kind
     if kind == "number":
         return g.constant(np.array([[formula.value for formula in batch]], float))

@@ -11,6 +11,7 @@ from skl2onnx.common import data_types as types
 from ...training._classifier import RobustMLPClassifier
 from ...training._pipeline import Pipeline
 from ...training._private import DPMLPClassifier
+from ...transformers._derived import DerivedColumns
 from ...transformers._dppca import DPPCA
 from ...transformers._pca import PCAProjector
 from ...transformers._random import RandomProjector
@@ -89,7 +90,7 @@ def _alias(kind: type) -> str:
 
 for _class in (
     *(PCAProjector, RandomProjector, DPPCA, SyntheticPCA, SchemaEncoder),
-    *(RobustMLPClassifier, DPMLPClassifier, Pipeline),
+    *(DerivedColumns, RobustMLPClassifier, DPMLPClassifier, Pipeline),
 ):
     update_registered_converter(
         _class,

@@ -169,7 +169,7 @@ class Writer:
         )
 
     def words(self, column: Column) -> str:
-        """Return a column of text, as a matrix."""
+        """Return a column as it is, which may be text, as a matrix."""
         if column.width == 1:
             return _tensor(column)
         return self.pick(_tensor(column), column.position)
