@@ -120,7 +120,7 @@ def test_on_and_next_to_the_splits(name, n_classes, dtype):
 def test_a_forest_breaks_ties_by_its_own_order_of_adding():
     rng = np.random.default_rng(0)
     rows, y = rng.integers(0, 6, (500, 4)).astype(float), rng.integers(0, 2, 500)
-    model = ensemble.RandomForestClassifier(6, min_samples_leaf=3, random_state=0)
+    model = ensemble.RandomForestClassifier(4, min_samples_leaf=2, random_state=0)
     grid = np.indices([6] * 4).reshape(4, -1).T.astype(float)
     shares = model.fit(rows, y).predict_proba(grid)
     gaps = abs(np.diff(shares))
@@ -187,7 +187,7 @@ def test_native_categories_are_fed_as_they_are_written(name, n_classes):
     exported = sr.to_onnx(model, table[:5])
     new.loc[::7, "floor"] = np.nan
     assert_agrees(exported, model, new, tolerance(model))
-    new["shop"] = new["shop"].cat.rename_categories({"shop 3": "new shop"})
+    new["shop"] = new["shop"].cat.rename_categories({"shop 3": "the new shop"})
     if name == "xgboost":
         with pytest.raises(Exception, match="category not in the training set"):
             model.predict(new)

@@ -20,8 +20,7 @@ def write_lookup(g: Writer, op: Lookup, columns: Columns) -> Columns:
     keys = [keys_of(*pair) for pair in zip(known, columns, strict=True)]
     if op.takes_unseen:
         for j, column in enumerate(columns):
-            unseen = UNSEEN if column.is_text else 2 * np.nansum(np.abs(keys[j])) + 1
-            known[j] = np.array([*known[j], unseen], object)
+            known[j] = np.array([*known[j], unseen_value(column, keys[j])], object)
     tables, result = _tables(op, known), {}
     order = op.inputs.argsort(kind="stable")
     ends = op.inputs[order].searchsorted(np.arange(len(columns) + 1))
@@ -64,6 +63,11 @@ def keys_of(categories: np.ndarray, column: Column) -> list[Any]:
             "value or another category that is written alike. Rename it, and refit."
         )
     return keys
+
+
+def unseen_value(column: Column, keys: list[Any]) -> Any:
+    """Return a value that is none of these."""
+    return UNSEEN if column.is_text else 2 * int(np.nansum(np.abs(keys))) + 1
 
 
 def codes_of(g: Writer, column: Column, keys: list[Any]) -> str:

@@ -10,7 +10,8 @@ import numpy as np
 from ...data._rows import Rows
 from ...graph._source import transform
 
-UNSEEN = "a category that was never seen"
+# It sorts last, since XGBoost takes any other unknown word for the next known one.
+UNSEEN = "~ a category that was never seen"
 
 
 def zeros(width: int) -> Rows:

@@ -5,6 +5,8 @@ So it only finds the leaves here, and gives the place of each one's value in a t
 """
 
 from dataclasses import replace
+from itertools import islice
+from typing import Any
 
 import numpy as np
 from onnx import numpy_helper
@@ -14,10 +16,10 @@ from ...graph._claim import UnsupportedModelError
 from ...graph._ops import Opaque
 from ...graph._source import Source
 from ...graph._trees import Nodes, Trees
-from ._encoders import codes_of, keys_of
+from ._encoders import codes_of, keys_of, unseen_value
 from ._limits import limits_on_inputs
-from ._made_up import UNSEEN, answer, changed, quietly, zeros
-from ._writer import ML, Columns, Writer, columns_of
+from ._made_up import answer, changed, quietly, zeros
+from ._writer import ML, Column, Columns, Writer, columns_of
 
 # float32 counts exactly up to here.
 _MOST_VALUES = 2**24
@@ -42,6 +44,7 @@ def as_read(forest: Trees, source: Source, width: int, given: Rows | None) -> Tr
 
 def write_trees(g: Writer, forest: Trees, columns: Columns, given: Rows | None) -> str:
     """Return the sum for each class. Of two classes, a booster has the second's alone."""
+    given = zeros(len(columns)) if given is None else given
     features, nodes = _features(g, forest, columns, given)
     x = g.matrix(features)
     # The constant comes first, as a tree of one leaf.
@@ -56,7 +59,7 @@ def write_trees(g: Writer, forest: Trees, columns: Columns, given: Rows | None) 
 
 
 def _features(
-    g: Writer, forest: Trees, columns: Columns, given: Rows | None
+    g: Writer, forest: Trees, columns: Columns, given: Rows
 ) -> tuple[Columns, Nodes]:
     """Return columns of numbers, and nodes that do no more than compare those."""
     numeric = [j for j in range(len(columns)) if j not in forest.categories]
@@ -72,11 +75,19 @@ def _features(
         for node, mask in tree.subsets.items():
             subsets[tree.feature[node]][root + node] = mask
     feature = nodes.feature.copy()
-    takes_unseen = _takes(
-        forest, given, [j for j in subsets if columns[j].is_text], UNSEEN
-    )
+    keys = {
+        j: keys_of(np.fromiter(known, object), columns[j])
+        for j, known in forest.categories.items()
+    }
+    unseen = ((j, unseen_value(columns[j], keys[j])) for j in islice(keys, 1))
+    takes_unseen = all(_takes(forest, given, [j], value) for j, value in unseen)
     for j, masks in subsets.items():
-        codes = _codes(g, forest, columns, j, takes_unseen)
+        codes = _codes(g, columns[j], keys[j], forest.truncates_codes)
+        if not takes_unseen:
+            is_unknown = g("Equal", codes, len(keys[j]))
+            codes = g.refuse(
+                codes, is_unknown, f"unknown category in {columns[j].label}"
+            )
         features[j] = columns_of(g.double(codes), 1)[0]
         if at := list(masks):
             # Each distinct subset becomes a column, which is 1 if the row goes right.
@@ -88,13 +99,9 @@ def _features(
     return features, nodes._replace(feature=feature, limit=limit)
 
 
-def _takes(
-    forest: Trees, given: Rows | None, positions: list[int], value: object
-) -> bool:
+def _takes(forest: Trees, given: Rows, positions: list[int], value: Any) -> bool:
     """Whether the model answers for rows with this value."""
-    probe = (
-        changed(given, positions, value) if given is not None and positions else None
-    )
+    probe = changed(given, positions, value)
     return probe is None or answer(forest.own_totals, probe) is not None
 
 
@@ -104,11 +111,10 @@ def _numbers(
     columns: Columns,
     inputs: Columns,
     numeric: list[int],
-    given: Rows | None,
+    given: Rows,
 ) -> Columns:
     """Return `inputs`, with NaN where the model takes its feature for missing."""
     x = g.matrix([columns[j] for j in numeric])
-    given = zeros(len(columns)) if given is None else given
     if not _takes(forest, given, numeric[:1], np.inf):
         x = g.refuse(x, g("Equal", g("Abs", x), np.inf), "infinity reached the trees")
     if not _takes(forest, given, numeric, np.nan):
@@ -123,26 +129,18 @@ def _numbers(
     return columns_of(g("Where", is_missing, np.nan, compared), len(numeric))
 
 
-def _codes(
-    g: Writer, forest: Trees, columns: Columns, j: int, takes_unseen: bool
-) -> str:
+def _codes(g: Writer, column: Column, keys: list[Any], truncates: bool) -> str:
     """Return each category's position. An unknown one is next, and a missing one last."""
-    column, known = columns[j], forest.categories[j]
-    keys = keys_of(np.fromiter(known, object, len(known)), column)
     if column.is_text:
         missing = [word for word in _MISSING if word not in keys]
         is_missing = g("Less", g.find(g.words(column), missing), len(missing))
     else:
         is_missing = g("IsNaN", x := g.matrix([column]))
-        if forest.truncates_codes:
+        if truncates:
             is_small = g("Less", g("Abs", x), 2.0**31)
             whole = g.cast(g("Where", is_small, x, -1.0), np.int64)
             column = columns_of(g.double(whole), 1)[0]
-    codes = g("Where", is_missing, len(keys) + 1, codes_of(g, column, keys))
-    if takes_unseen:
-        return codes
-    is_unknown = g("Equal", codes, len(keys))
-    return g.refuse(codes, is_unknown, f"unknown category in {columns[j].label}")
+    return g("Where", is_missing, len(keys) + 1, codes_of(g, column, keys))
 
 
 def _sums(g: Writer, x: str, nodes: Nodes, roots: np.ndarray, dtype: str) -> str:
