@@ -51,6 +51,10 @@ def _nodes(model: Any, values: np.ndarray) -> Nodes:
 @trees(tree.ExtraTreeClassifier, f"{_TREE} class_weight")
 @trees(ensemble.RandomForestClassifier, f"{_FOREST} class_weight")
 @trees(ensemble.ExtraTreesClassifier, f"{_FOREST} class_weight")
+@trees(
+    "imblearn.BalancedRandomForestClassifier",
+    f"{_FOREST} class_weight sampling_strategy replacement",
+)
 def _votes(model: Any) -> Trees | None:
     if model.n_outputs_ > 1:
         return None

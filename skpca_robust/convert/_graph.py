@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,14 @@ from ..data._rows import Rows
 from ..graph._decision import Decision
 from ..graph._graph import Graph
 from ..graph._links import LINKS
-from ..graph._ops import Monotone, Op, Opaque, run
+from ..graph._ops import Monotone, Op, Opaque, run, walk
 from ..graph._trees import Trees
 from . import (  # noqa: F401 (they fill the registry)
+    _catboost,
     _classifiers,
+    _committees,
     _ensembles,
-    _lightgbm,
     _regressors,
-    _xgboost,
 )
 from ._networks import with_module
 from ._original import BareModule, Estimator, Parts, check_one_label
@@ -130,6 +130,8 @@ def classifier_of(
 
 
 def _with_trees(graph: Graph, trees: Trees) -> Graph:
+    if trees.skips_zeros and any(map(_may_store_zeros, walk(graph.steps))):
+        trees = replace(trees, refusal=partial(_on_dense_rows, trees.refusal))
     compares_shares = trees.link == "logistic" and not graph.decision.is_regressor
     tolerance = compares_shares * 8 * unit_rounding(trees.dtype) / min(trees.scale, 1)
     return replace(
@@ -137,6 +139,21 @@ def _with_trees(graph: Graph, trees: Trees) -> Graph:
         classifier=[replace(trees, source=graph.last)],
         decision=replace(graph.decision, tolerance=tolerance, output=trees.output),
         searches_unasked=True,
+    )
+
+
+def _may_store_zeros(op: Op) -> bool:
+    """Whether it may take a range of numbers to 0, as quantiles do."""
+    return isinstance(op, Monotone) and not (op.formula or op.jumps)
+
+
+def _on_dense_rows(refusal: Any, trees: Trees, features: Rows) -> str | None:
+    if not features.is_sparse:
+        return refusal(trees, features)
+    return (
+        f"{trees.source} tells the zeros that a sparse matrix stores from the others, and "
+        "a step before it may give either. Fit it on dense rows, as with "
+        "sparse_threshold=0 in a ColumnTransformer."
     )
 
 
@@ -170,7 +187,8 @@ def _with_opaque(graph: Graph, last: Step, role: Role, op: Opaque) -> Graph:
             "shift of a margin. For two classes, use ensemble=False."
         )
         op = op if last.is_patched else Opaque(reason)
-    has_trees = (listing := listing_of(role, kind)) and listing.has_trees
+    inside = (listing_of(role, type(step.estimator)) for step in last.walk())
+    has_trees = listing_of(role, kind) and any(one and one.has_trees for one in inside)
     return replace(
         graph,
         classifier=[replace(op, source=last, members=lambda: _members(last))],

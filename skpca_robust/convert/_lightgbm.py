@@ -24,6 +24,7 @@ _LINKS: dict[str, Name] = {
 }
 # What a split takes for missing, besides nothing.
 _ZERO, _NAN = 1, 2
+_NEAR_ZERO = float(np.float32(1e-35))
 
 # Those of the scikit-learn classes, then the library's own with their usual aliases, and
 # last some that it ignores, which live on in people's code.
@@ -60,8 +61,7 @@ _REGRESSION = "alpha fair_c poisson_max_delta_step reg_sqrt tweedie_variance_pow
 
 @trees("lightgbm.LGBMClassifier", _SETTINGS)
 def _classifier(model: Any) -> Trees | Opaque:
-    objective = _sections(model.booster_, 1)[0].get("objective", "custom")
-    if objective.split()[0] not in _CLASSES:
+    if (objective := _objective(model.booster_)) not in _CLASSES:
         return Opaque(f"has the objective {objective!r}.")
     return _wrapper(model)
 
@@ -71,6 +71,26 @@ def _wrapper(model: Any) -> Trees | Opaque:
     if model.get_params().get("pred_early_stop"):
         return Opaque("has pred_early_stop set.")
     return _read(model.booster_, partial(model.predict, raw_score=True))
+
+
+def count_classes(booster: Any) -> int:
+    """Return how many classes a native booster tells apart; 0 for a regressor."""
+    has_classes = _objective(booster) in (*_CLASSES, "multiclassova")
+    return max(booster.num_model_per_iteration(), 2) * has_classes
+
+
+def outputs(booster: Any, X: Any) -> np.ndarray:
+    """Return a native booster's probabilities or numbers, at its best iteration."""
+    return booster.predict(X)
+
+
+def read_booster(booster: Any) -> Trees | Opaque:
+    """Convert a native booster, whose settings have no say in what it predicts."""
+    return _read(booster, partial(booster.predict, raw_score=True))
+
+
+def _objective(booster: Any) -> str:
+    return _sections(booster, 1)[0].get("objective", "custom").split()[0]
 
 
 class _Tree(NamedTuple):
@@ -120,9 +140,12 @@ def _read(booster: Any, real: Callable[[Any], np.ndarray]) -> Trees | Opaque:
         return Opaque(f"has the objective {header['objective']!r}.")
     if any(section.get("is_linear") == "1" for section in sections):
         return Opaque("has linear_tree set.")
+    if _LINKS[objective] != "logistic" and header["num_tree_per_iteration"] != "1":
+        return Opaque("has several outputs, and an objective of its own.")
     members = list(map(_tree, sections))
-    if any(_ZERO in tree.missing for tree in members):
-        return Opaque("has zero_as_missing set.")
+    missing = {kind for tree in members for kind in tree.missing[tree.kind & 1 == 0]}
+    if missing >= {_ZERO, _NAN}:
+        return Opaque("was fitted in part with zero_as_missing, and in part without.")
     n_outputs = int(header["num_tree_per_iteration"])
     n_rounds = len(members) // n_outputs
 
@@ -137,7 +160,7 @@ def _read(booster: Any, real: Callable[[Any], np.ndarray]) -> Trees | Opaque:
         codes.update({code: code for code in tree.chosen[i]})
     for tree, i in splits:
         # Fit took negative and rare codes for missing values, and noted only that.
-        if is_continued or tree.missing[i] == _NAN:
+        if is_continued or tree.missing[i]:
             forgets.add(int(tree.feature[i]))
     if declared := booster.pandas_categorical:
         if len(known) != len(declared):
@@ -153,6 +176,7 @@ def _read(booster: Any, real: Callable[[Any], np.ndarray]) -> Trees | Opaque:
         real,
         _LINKS[objective],
         scale=slope / n_rounds if "average_output" in header else slope,
+        gaps=[(-_NEAR_ZERO, np.nextafter(_NEAR_ZERO, 1))] * (_ZERO in missing),
         categories={j: list(codes) for j, codes in known.items()},
         truncates_codes=bool(known) and not declared,
         forgets=() if declared else forgets,

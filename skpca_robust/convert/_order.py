@@ -7,6 +7,7 @@ import numpy as np
 from ..data._matrices import sample_rows
 from ..data._rows import Rows
 from ._answers import class_scores, score_method
+from ._native import adapted
 from ._parse import parse
 
 _N_ROWS = 256
@@ -14,7 +15,7 @@ _N_ROWS = 256
 
 def check_column_order(model: Any, table: Rows) -> None:
     """Refuse a frame to which a classifier answers otherwise than in the order of fit."""
-    steps = parse(model).sequence()
+    steps = parse(model := adapted(model)).sequence()
     fitted = next((n for s in steps if len(n := _names(s.estimator))), [])
     given = _spelt(table.columns.names)
     if len(fitted) != len(given) or not hasattr(model, "classes_"):

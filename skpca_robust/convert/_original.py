@@ -12,6 +12,7 @@ from ..data._rows import Rows
 from ..graph._source import Source
 from ..transformers._schema import SchemaEncoder
 from ._answers import class_scores, score_method
+from ._native import adapted
 from ._parse import Step, parse
 from ._thresholds import wrapped
 
@@ -27,7 +28,7 @@ class Parts(NamedTuple):
     @classmethod
     def of(cls, estimator: Any, name: str = "") -> Self:
         """Parse a fitted model. The outermost of `wrappers` comes first."""
-        tree, wrappers = parse(estimator, name), []
+        tree, wrappers = parse(adapted(estimator), name), []
         *steps, last = tree.sequence()
         while isinstance(last.estimator, BaseEstimator) or hasattr(
             last.estimator, "initialized_"
@@ -72,7 +73,7 @@ class Estimator:
             raise ValueError(
                 f"The predict of {last} gives numbers such as "
                 f"{labels[labels % 1 != 0].flat[0]:.3g}, and not labels. Pass a "
-                "classifier: for a booster, its LGBMClassifier or XGBClassifier."
+                "classifier; a native booster must stand alone."
             )
         return labels.ravel()
 

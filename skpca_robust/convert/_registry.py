@@ -96,6 +96,8 @@ def unlisted_setting(step: Step, listing: Listing) -> str | None:
         return None
     model, kind = step.estimator, cast(Hashable, type(step.estimator))
     defaults, takes_more = _defaults(kind)
+    # CatBoost keeps no attribute for a setting.
+    takes_more |= library_of(type(model)) == "catboost"
     values = {name: getattr(model, name, default) for name, default in defaults.items()}
     names = [
         name

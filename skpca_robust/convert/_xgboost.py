@@ -3,10 +3,13 @@
 import json
 from collections.abc import Callable, Collection
 from functools import partial
+from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.special import softmax
 
 from ..data._frames import category_columns
 from ..data._rounding import least_single
@@ -62,6 +65,36 @@ def _wrapper(model: Any, objectives: Collection[str] = _LINKS) -> Trees | Opaque
     return _read(booster, real, objectives, model.missing)
 
 
+def count_classes(booster: Any) -> int:
+    """Return how many classes a native booster tells apart; 0 for a regressor."""
+    learner = _configuration(booster)
+    sizes = learner["learner_model_param"]
+    has_classes = learner["objective"]["name"] in (*_CLASSES, "binary:hinge")
+    return (
+        max(int(sizes["num_class"]), 2) * has_classes * (int(sizes["num_target"]) < 2)
+    )
+
+
+def outputs(booster: Any, X: Any, is_raw: bool = False) -> np.ndarray:
+    """Return a native booster's probabilities or numbers, from all its rounds."""
+    learner = _configuration(booster)
+    if learner["objective"]["name"] == "multi:softmax" and not is_raw:
+        return softmax(outputs(booster, X, True), axis=1)
+    if learner["gradient_booster"]["name"] == "gblinear":
+        matrix = import_module("xgboost").DMatrix(X)
+        return booster.predict(matrix, output_margin=is_raw)
+    return booster.inplace_predict(X, predict_type="margin" if is_raw else "value")
+
+
+def read_booster(booster: Any) -> Trees | Opaque:
+    """Convert a native booster. It does not keep what its training took for missing."""
+    return _read(booster, partial(outputs, booster, is_raw=True), _LINKS)
+
+
+def _configuration(booster: Any) -> dict[str, Any]:
+    return json.loads(booster.save_config())["learner"]
+
+
 def _read(
     booster: Any,
     real: Callable[[Any], np.ndarray],
@@ -77,8 +110,13 @@ def _read(
         return Opaque(f"has the objective {name!r}. Use one of {tuple(objectives)}.")
     if int(sizes["num_target"]) > 1:
         return Opaque("predicts several targets. Fit a model to each.")
-    if missing == missing:
-        return Opaque(f"has missing={missing!r}. Use NaN, with missing=nan.")
+    gaps = []
+    if not np.isnan(marker := np.float32(missing)):
+        if np.isinf(marker) or "c" in learner["feature_types"]:
+            return Opaque(f"has missing={missing!r}. Use NaN, with missing=nan.")
+        # It compares in float32.
+        ends = np.array([marker, np.nextafter(marker, np.float32("inf"))], np.float64)
+        gaps.append(tuple(least_single(ends).tolist()))
     # Dropout leaves a weight on each tree. From 3.4 on, it is saved beside them.
     outer, dump = dump, dump.get("gbtree", dump)["model"]
     weights = (outer | dump).get("weight_drop") or [1.0] * len(dump["trees"])
@@ -119,7 +157,6 @@ def _read(
         np.array(sizes["base_score"].strip("[]").split(","), "f"), n_outputs
     )
     base = start if n_outputs > 1 else LINKS[_LINKS[name]].margin(start)
-    # To it, a sparse matrix's zeros are missing values.
     return Trees(
         members,
         real,
@@ -127,12 +164,18 @@ def _read(
         "f",
         base=for_classes(base),
         categories=categories,
-        takes_sparse=False,
+        gaps=gaps,
+        skips_zeros=True,
         refusal=_refusal,
     )
 
 
 def _refusal(forest: Trees, features: Rows) -> str | None:
+    if sparse.issparse(features.data) and not features.data.data.all():
+        return (
+            "XGBoost takes a sparse matrix's zeros for missing values, but for those that "
+            "it stores, as this one does. Call eliminate_zeros() on it, and refit."
+        )
     # It takes numbers for its categories' positions, and other categories for numbers.
     own = list(forest.categories)
     is_coded = own and (not features.is_frame or (features.dtypes[own] != "O").any())

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from ..data._rounding import rounding_factor
 from ..data._rows import Rows
@@ -14,6 +15,10 @@ from ._ops import Op, Opaque
 
 # Leaves on this grid, such as whole votes, add up with no rounding.
 GRID = 2.0**-20
+# The numbers from the first on, and under the second.
+Gap = tuple[float, float]
+# Just 0 would do, but a move off it must survive scaling. All these are 0 in float32.
+_UNSTORED = -1e-100, 1e-100
 
 
 class Nodes(NamedTuple):
@@ -31,6 +36,15 @@ class Nodes(NamedTuple):
     values: np.ndarray
     subsets: Mapping[int, np.ndarray] = {}
 
+    def on_columns(self, columns: np.ndarray) -> Self:
+        """Return the tree, for input that has its features in these columns."""
+        return self._replace(feature=columns[self.feature * (self.left >= 0)])
+
+
+def takes_any(forest: "Trees", features: Rows) -> str | None:
+    """Refuse no input."""
+    return None
+
 
 @dataclass(frozen=True, eq=False)
 class Trees(Op):
@@ -43,6 +57,12 @@ class Trees(Op):
         are probabilities.
     link, scale
         What it makes of the sums, once they are scaled. "logistic" is their softmax.
+    is_reweighted
+        Whether its votes were scaled, which rounds otherwise than the model does.
+    gaps, unfolded
+        The numbers that it takes for missing; and the features whose nodes say so already.
+    skips_zeros
+        Whether it takes for missing what a sparse matrix does not store.
     categories, own_codes
         The features that it reads as categories, and what encodes them where we cannot.
     forgets
@@ -60,34 +80,43 @@ class Trees(Op):
     scale: float = 1.0
     base: np.ndarray | float = 0.0
     second_wins_ties: bool = False
+    is_reweighted: bool = False
+    gaps: Sequence[Gap] = ()
+    unfolded: Collection[int] = ()
+    skips_zeros: bool = False
     categories: Mapping[int, list[Any]] = field(default_factory=dict)
-    takes_sparse: bool = True
     truncates_codes: bool = False
     forgets: Collection[int] = ()
     own_codes: Callable[[Any], np.ndarray] | None = None
     names: Sequence[Any] = ()
-    refusal: Callable[[Self, Rows], str | None] = lambda forest, features: None
+    refusal: Callable[[Self, Rows], str | None] = takes_any
 
-    def on(self, given: Rows) -> Op:
+    def on(self, given: Rows) -> "Trees | Opaque":
         """Return the trees as they read input in this container and order."""
         if cause := self.refusal(self, given):
             return Opaque(cause, source=self.source)
-        if not (len(self.names) and given.is_frame):
+        if self.skips_zeros and sparse.issparse(given.data):
+            return replace(self, gaps=[*self.gaps, _UNSTORED])
+        if (at := self.places(given)) is None:
             return self
-        at = np.array([given.columns.position(n, "The model") for n in self.names])
         return replace(
             self,
-            trees=[tree._replace(feature=at[tree.feature]) for tree in self.trees],
+            trees=[tree.on_columns(at) for tree in self.trees],
             categories={int(at[j]): known for j, known in self.categories.items()},
         )
 
+    def places(self, given: Rows) -> np.ndarray | None:
+        """Return where it finds its features, unless that is by position."""
+        if not (len(self.names) and given.is_frame):
+            return None
+        places = {str(name): j for j, name in enumerate(given.columns.names)}
+        at = np.array([places.get(name, -1) for name in self.names])
+        return None if -1 in at or (at == np.arange(len(at))).all() else at
+
     def cannot_follow(self, features: Rows) -> str | None:
         """Say why no move can be followed to these features' splits, if so."""
-        if features.is_sparse and not self.takes_sparse:
-            return (
-                f"{self.source} takes a sparse matrix's zeros for missing values. Fit it "
-                "on dense rows, as with sparse_threshold=0 in a ColumnTransformer."
-            )
+        if self.gaps and self.unfolded == ():
+            return f"{self.source} takes some numbers for missing values."
         return features.complaint_of_text(self._numeric)
 
     def output(self, margins: np.ndarray) -> np.ndarray:
@@ -99,7 +128,8 @@ class Trees(Op):
     @cached_property
     def is_exact(self) -> bool:
         """Whether its sums have no rounding."""
-        return self.link == "vote" and not (self.nodes.values % GRID).any()
+        is_count = self.link == "vote" and not self.is_reweighted
+        return is_count and not (self.nodes.values % GRID).any()
 
     def error(self, base: np.ndarray) -> float:
         """Bound the rounding of a margin, in a row and in the one that gave `base`."""
@@ -130,6 +160,8 @@ class Trees(Op):
         """Return numbers, with each category's position, or -1 for an unknown one."""
         features.refuse_text(self._numeric)
         values = features.floats.copy()
+        if self.gaps:
+            values[self._are_missing(features)] = np.nan
         if self.own_codes:
             codes_of_all = features.given_to(self.own_codes)
             values[:, list(self.categories)] = codes_of_all[:, : len(self.categories)]
@@ -167,6 +199,17 @@ class Trees(Op):
         scores = scores * (len(self.trees) if self.link == "vote" else 1)
         is_margin = scores.size == len(scores) and self.link != "vote"
         return np.c_[0 * scores, scores] if is_margin else scores
+
+    def _are_missing(self, features: Rows) -> np.ndarray:
+        """Mark the numbers that stand for missing values, where the nodes do not say so."""
+        values, is_missing = features.floats, np.zeros(features.data.shape, bool)
+        for gap in self.gaps:
+            is_inside = (gap[0] <= values) & (values < gap[1])
+            if gap == _UNSTORED:
+                is_inside[features.data.tocoo().coords] = False
+            is_missing |= is_inside
+        is_missing[:, [*self.categories, *self.unfolded]] = False
+        return is_missing
 
     @cached_property
     def _numeric(self) -> np.ndarray:
