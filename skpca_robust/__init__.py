@@ -94,7 +94,12 @@ _MODULES = {
 }
 __all__ = list(_MODULES)
 # Saved objects name these too.
-_MODULES |= {"LabelledValues": "data._columns", "StepVerdict": "privacy._verdicts"}
+_MODULES |= {
+    "BoosterClassifier": "convert._native",
+    "BoosterRegressor": "convert._native",
+    "LabelledValues": "data._columns",
+    "StepVerdict": "privacy._verdicts",
+}
 
 register_old_modules()
 
