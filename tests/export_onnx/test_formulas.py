@@ -96,7 +96,8 @@ def test_text_passes_by():
     reason="set SKPCA_ROBUST_DATA to run tests on the real data sets",
 )
 def test_ratios_on_the_credit_table():
-    pytest.importorskip("lightgbm")
+    for name in ("lightgbm", "xgboost", "tabulate"):
+        pytest.importorskip(name)
     from benchmarks import onnx_export, tables
 
     X, y = tables.credit()

@@ -23,6 +23,9 @@ def write_fill(g: Writer, op: Fill, columns: Columns) -> Columns:
     result: list[Column] = []
     for run in _runs(op.kept.tolist(), columns):
         part, fills = [columns[j] for j in run], op.values[run]
+        if all(fill != fill for fill in fills):
+            result += part
+            continue
         if part[0].is_text:
             values, fills = g.words(part[0]), np.array([str(fills[0])])
         elif any(isinstance(fill, str) for fill in fills):

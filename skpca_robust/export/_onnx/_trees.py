@@ -16,14 +16,13 @@ from ...graph._claim import UnsupportedModelError
 from ...graph._ops import Opaque
 from ...graph._source import Source
 from ...graph._trees import Nodes, Trees
-from ._encoders import codes_of, keys_of, unseen_value
+from ._encoders import codes_of, is_missing, keys_of, refuse_unknown, unseen_value
 from ._limits import limits_on_inputs
 from ._made_up import answer, changed, quietly, zeros
 from ._writer import ML, Column, Columns, Writer, columns_of
 
 # float32 counts exactly up to here.
 _MOST_VALUES = 2**24
-_MISSING = "nan", "None", "<NA>"
 
 
 def as_read(forest: Trees, source: Source, width: int, given: Rows | None) -> Trees:
@@ -84,10 +83,7 @@ def _features(
     for j, masks in subsets.items():
         codes = _codes(g, columns[j], keys[j], forest.truncates_codes)
         if not takes_unseen:
-            is_unknown = g("Equal", codes, len(keys[j]))
-            codes = g.refuse(
-                codes, is_unknown, f"unknown category in {columns[j].label}"
-            )
+            codes = refuse_unknown(g, columns[j], keys[j], codes)
         features[j] = columns_of(g.double(codes), 1)[0]
         if at := list(masks):
             # Each distinct subset becomes a column, which is 1 if the row goes right.
@@ -119,28 +115,22 @@ def _numbers(
         x = g.refuse(x, g("Equal", g("Abs", x), np.inf), "infinity reached the trees")
     if not _takes(forest, given, numeric, np.nan):
         x = g.refuse(x, g("IsNaN", x), "NaN reached the trees")
-    is_missing = g("IsNaN", x)
-    for low, high in forest.gaps:
-        is_within = g(
-            "And", g("GreaterOrEqual", x, float(low)), g("Less", x, float(high))
-        )
-        is_missing = g("Or", is_missing, is_within)
+    is_absent = g("IsNaN", x)
+    for low, high in np.array(forest.gaps, float):
+        is_within = g("And", g("GreaterOrEqual", x, low), g("Less", x, high))
+        is_absent = g("Or", is_absent, is_within)
     compared = g.matrix([inputs[j] for j in numeric])
-    return columns_of(g("Where", is_missing, np.nan, compared), len(numeric))
+    return columns_of(g("Where", is_absent, np.nan, compared), len(numeric))
 
 
 def _codes(g: Writer, column: Column, keys: list[Any], truncates: bool) -> str:
     """Return each category's position. An unknown one is next, and a missing one last."""
-    if column.is_text:
-        missing = [word for word in _MISSING if word not in keys]
-        is_missing = g("Less", g.find(g.words(column), missing), len(missing))
-    else:
-        is_missing = g("IsNaN", x := g.matrix([column]))
-        if truncates:
-            is_small = g("Less", g("Abs", x), 2.0**31)
-            whole = g.cast(g("Where", is_small, x, -1.0), np.int64)
-            column = columns_of(g.double(whole), 1)[0]
-    return g("Where", is_missing, len(keys) + 1, codes_of(g, column, keys))
+    is_absent = is_missing(g, column, keys)
+    if truncates:
+        x = g.matrix([column])
+        whole = g.cast(g("Where", g("Less", g("Abs", x), 2.0**31), x, -1.0), np.int64)
+        column = columns_of(g.double(whole), 1)[0]
+    return g("Where", is_absent, len(keys) + 1, codes_of(g, column, keys))
 
 
 def _sums(g: Writer, x: str, nodes: Nodes, roots: np.ndarray, dtype: str) -> str:

@@ -180,8 +180,8 @@ class Writer:
             "LabelEncoder",
             words,
             domain=ML,
-            keys_strings=list(keys),
-            values_int64s=list(range(len(keys))),
+            keys_strings=list(keys) or [""],
+            values_int64s=list(range(len(keys))) or [0],
             default_int64=len(keys),
         )
 
