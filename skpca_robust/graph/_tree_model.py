@@ -15,6 +15,7 @@ from ..threat._threat import ORDERS
 from ._affine import chain
 from ._cells import Cells, Splits
 from ._claim import Level
+from ._gaps import unfolded
 from ._graph import Graph
 from ._ops import Opaque, run
 from ._predictor import Batch, LocalPredictor, Predictor, Setting
@@ -95,6 +96,9 @@ class TreeModel(Predictor):
             if isinstance(op, Opaque) and op.is_enumerable:
                 return op
         assert isinstance(forest, Trees)
+        forest = unfolded(forest, steps.traced.tags, setting.threat.movable)
+        if isinstance(forest, Opaque):
+            return forest
         if reason := forest.cannot_follow(features):
             return Opaque(reason)
         rest = np.zeros((1, forest.nodes.values.shape[1]))
