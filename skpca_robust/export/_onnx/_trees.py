@@ -28,7 +28,7 @@ _MOST_VALUES = 2**24
 def as_read(forest: Trees, source: Source, width: int, given: Rows | None) -> Trees:
     """Return the trees as they read such features."""
     forest = replace(forest, source=source)
-    if given is None and (forest.categories or not forest.takes_sparse):
+    if given is None and (forest.categories or forest.skips_zeros):
         raise ValueError(
             "how it reads its features turns on their container. Use this package's "
             "to_onnx, which takes rows."
