@@ -38,6 +38,7 @@ class BackwardThreat(Region):
                 "away from that."
             )
         turned: dict[str, Any] = vars(threat) | {"direction": -way}
+        turned["rules"] = threat.rules and replace(threat.rules, way=-1)
         return cls(**turned, forward=threat, norm=norm, radius=radius)
 
     @property
@@ -60,7 +61,8 @@ class BackwardThreat(Region):
             low, high = np.where(is_relative, ends, [low, high])
             largest = self.shares * abs(ends).max(axis=0) * (1 + 4 * ROUNDING)
             scale = np.where(is_relative, np.where(largest > 0, largest, 1), scale)
-        return replace(self, low=low, high=high, scale=scale)
+        rules = self.rules_at(table, X)
+        return replace(self, low=low, high=high, scale=scale, rules=rules)
 
     def perturb(
         self, X: np.ndarray, u: np.ndarray, norm: str, radius: Radius, has_jumps: bool

@@ -1,11 +1,13 @@
-"""A norm ball cut by a box, for a batch of perturbations."""
+"""A norm ball cut by a box and by rules, for a batch of perturbations."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
+
+from ._half_spaces import HalfSpaces
 
 MAX_ITERATIONS = 200
 
@@ -20,6 +22,9 @@ class Ball(ABC):
 
     With `n_sorted`, every method does a fixed amount of work, and so reads nothing
     back from a GPU. Its points stay in the set, and may fall short of the best.
+
+    Any `rules` cut it further. `replace` leaves them out, since they would be wrong in
+    other coordinates, and a larger set is safe for a proof: `under` puts them back.
     """
 
     order: ClassVar[float]
@@ -30,6 +35,7 @@ class Ball(ABC):
     high: Tensor
     step: Tensor | None = None
     n_sorted: int | None = None
+    rules: HalfSpaces | None = field(default=None, init=False)
 
     def __getitem__(self, rows: Tensor) -> Self:
         radius, low, high = (
@@ -39,7 +45,16 @@ class Ball(ABC):
         step = (
             self.step if self.step is None or self.step.ndim == 1 else self.step[rows]
         )
-        return replace(self, radius=radius, low=low, high=high, step=step)
+        part = replace(self, radius=radius, low=low, high=high, step=step)
+        return part if self.rules is None else part.under(self.rules[rows])
+
+    def under(self, rules: HalfSpaces | None) -> Self:
+        """Return the set cut by these rules alone, which are in its own coordinates."""
+        if rules is self.rules:
+            return self
+        ball = replace(self)
+        object.__setattr__(ball, "rules", rules and rules.to(self.low))
+        return ball
 
     def to(self, dtype: torch.dtype) -> Self:
         """Return the set in another precision."""
@@ -49,15 +64,50 @@ class Ball(ABC):
             low=self.low.to(dtype),
             high=self.high.to(dtype),
             step=None if self.step is None else self.step.to(dtype),
-        )
+        ).under(self.rules)
 
-    @abstractmethod
     def linear_maximiser(self, gradient: Tensor) -> Tensor:
         """Return the point of the set with the largest product with `gradient`."""
+        point = self._maximiser(gradient)
+        if self.rules is None:
+            return point
+        is_broken = self.rules.breaks(point)
+        if self.n_sorted:
+            return self._solve(gradient)[0].where(is_broken[:, None], point)
+        if len(rows := is_broken.nonzero()[:, 0]):
+            point[rows] = self[rows]._solve(gradient[rows])[0].to(point)
+        return point
+
+    def project(self, point: Tensor) -> Tensor:
+        """Return the point of the set that is nearest to a point of the box.
+
+        Where that would break a rule, it is a near one.
+        """
+        return self._repair(self._project(point))
 
     @abstractmethod
-    def project(self, point: Tensor) -> Tensor:
-        """Return the point of the set that is nearest to a point of the box."""
+    def _maximiser(self, gradient: Tensor) -> Tensor:
+        """Return the linear maximiser, were there no rules."""
+
+    @abstractmethod
+    def _project(self, point: Tensor) -> Tensor:
+        """Return the projection, were there no rules."""
+
+    def _solve(self, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the linear maximiser under the rules, and a bound on its value."""
+        assert self.rules is not None
+        is_fixed = bool(self.n_sorted)
+        limits = self.low, self.high, self.radius, self.order
+        point, bound = self.rules.maximise(gradient, *limits, is_fixed)
+        return self.rules.pull_back(self._shrink(point), is_fixed), bound
+
+    def _repair(self, point: Tensor) -> Tensor:
+        """Move a point of the ball and the box until it obeys the rules."""
+        if self.rules is None:
+            return point
+        is_fixed = bool(self.n_sorted)
+        point = self.rules.approach(point, self.low, self.high, is_fixed)
+        return self.rules.pull_back(self._shrink(point), is_fixed)
 
     def loose_support(self, gradient: Tensor) -> Tensor:
         """Bound ``gradient @ u`` from above, by the box and by the ball, each alone.
@@ -73,14 +123,27 @@ class Ball(ABC):
         return by_box.minimum(self._bound_by_norm(up, down))
 
     def support(self, gradient: Tensor) -> Tensor:
-        """Bound ``gradient @ u`` by the box and the ball together, which is exact.
+        """Bound ``gradient @ u`` by the box, the ball and the rules together, exactly."""
+        bound = self._support(gradient)
+        if self.rules is None:
+            return bound
+        rows = torch.arange(len(bound)).repeat_interleave(bound.shape[1])
+        each, flat = self[rows], gradient.expand(len(bound), -1, -1).flatten(0, 1)
+        is_broken = self.rules[rows].breaks(each._maximiser(flat))
+        tighter = bound.new_full(rows.shape, torch.inf)
+        if len(at := is_broken.nonzero()[:, 0]):
+            tighter[at] = each[at]._solve(flat[at])[1]
+        return bound.minimum(tighter.view(bound.shape))
+
+    def _support(self, gradient: Tensor) -> Tensor:
+        """Do so without the rules.
 
         The value is the Lagrangian dual's, which is an upper bound at any price of the
         radius. The linear maximiser only suggests that price, so it may fall short.
         """
         room = self.high[:, None].where(gradient > 0, -self.low[:, None])
         rows = torch.arange(len(gradient)).repeat_interleave(gradient.shape[1])
-        move = self[rows].linear_maximiser(gradient.flatten(0, 1)).abs()
+        move = self[rows]._maximiser(gradient.flatten(0, 1)).abs()
         dual = self._dual(gradient.abs(), move.view(gradient.shape), room)
         return torch.fmin(self.loose_support(gradient), dual)
 
@@ -103,7 +166,7 @@ class Ball(ABC):
             low=self.low - point,
             high=self.high - point,
         )
-        return self.project(reach.linear_maximiser(gradient).add_(point))
+        return self.project(reach._maximiser(gradient).add_(point))
 
     def count_sorted(self) -> int:
         """Return an `n_sorted` that suits boxes as wide as these."""
@@ -119,25 +182,37 @@ class Ball(ABC):
         return torch.linalg.vector_norm(points, self.order, dim=1, keepdim=True)
 
     def shrink(self, point: Tensor) -> Tensor:
-        """Move a point of the box toward 0 until it is in the ball."""
+        """Move a point of the box toward 0 until it is in the ball, and into any rules."""
+        return self._repair(self._shrink(point))
+
+    def _shrink(self, point: Tensor) -> Tensor:
         return point * (self.radius / self.lengths(point)).nan_to_num_(1).clamp_max_(1)
 
     def round(self, point: Tensor) -> Tensor:
         """Return a point of the set near `point` that moves in whole steps."""
+        point = self._repair(point)
         if self.step is None:
             return point
         is_whole = self.step > 0
         step = self.step.where(is_whole, 1)
         count = point.abs() / step * is_whole
         floor = (count + 1e-4).floor()
-        return self._spend(point, floor * step, step * is_whole, count - floor)
+        rounded = self._spend(point, floor * step, step * is_whole, count - floor)
+        return self._step_back(rounded, point)
 
     def round_inside(self, point: Tensor) -> Tensor:
         """Do so without giving what is left of the budget to the other columns."""
         rounded = self.round(point)
         if self.step is None:
             return rounded
-        return rounded.where((self.step > 0) | (rounded.abs() < point.abs()), point)
+        is_kept = (self.step > 0) | (rounded.abs() < point.abs())
+        return self._step_back(rounded.where(is_kept, point), point)
+
+    def _step_back(self, rounded: Tensor, point: Tensor) -> Tensor:
+        """Take back as much of a point's rounding as breaks a rule."""
+        if self.rules is None:
+            return rounded
+        return self.rules.pull_back(rounded, bool(self.n_sorted), self.step, point)
 
     def _spend(
         self, point: Tensor, floor: Tensor, step: Tensor, rest: Tensor

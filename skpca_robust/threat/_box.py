@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ._ball import Ball
+from ._half_spaces import RulesOnMoves
 from ._norms import BALLS
 from ._reach import ROUNDING, Reach
 
@@ -40,6 +41,7 @@ class Box:
         self.has_missing = has_missing
         # A value and its bound are each rounded, so a whole step may seem to pass it.
         self._spacing = tensor(np.finfo("d").eps + threat.is_single * np.finfo("f").eps)
+        self.rules = RulesOnMoves.of(threat, device)
 
     def __getitem__(self, rows: Tensor) -> Self:
         if self.low.ndim == 1:
@@ -48,6 +50,7 @@ class Box:
         for name in ("low", "high", "scale", "step"):
             if (values := getattr(self, name)) is not None:
                 setattr(part, name, values.index_select(0, rows))
+        part.rules = self.rules and self.rules[rows]
         return part
 
     def ball(self, X: Tensor, norm: str, radius: float | Tensor) -> Ball:
@@ -65,13 +68,27 @@ class Box:
         high.clamp_min_(0).clamp_max_(radius)
         radii = X.new_zeros(len(X), 1).add_(radius)
         ball = BALLS[norm](radii, low, high, self.step)
-        if self.step is None:
+        if self.step is not None:
+            ball = self._in_whole_steps(ball, X, self.step)
+        if self.rules is None:
             return ball
+        rules = self.rules.within(ball.low, ball.high)
+        low, high = (
+            side.to(X) for side in rules.tighten(ball.low, ball.high, self.step)
+        )
+        ball = replace(ball, low=low.clamp_max(0), high=high.clamp_min(0))
+        if self.step is not None and self.holes is not None:
+            ball = self._in_whole_steps(ball, X, self.step)
+        return ball.under(rules.beyond_box())
+
+    def _in_whole_steps(self, ball: Ball, X: Tensor, step: Tensor) -> Ball:
+        """Cut the box to its last whole steps that are no holes."""
         tolerance = max(ROUNDING, 4 * torch.finfo(X.dtype).eps)
-        steps = (torch.stack([low, high]) * (1 + tolerance) / self.step).trunc()
+        ends = torch.stack([ball.low, ball.high])
+        steps = (ends * (1 + tolerance) / step).trunc()
         if self.holes is not None:
             for _ in self.holes:
                 is_hole = ((X + steps)[..., None, :] == self.holes).any(dim=-2)
                 steps = steps - steps.sign() * is_hole
-        low, high = (steps * self.step).where(self.step > 0, torch.stack([low, high]))
+        low, high = (steps * step).where(step > 0, ends)
         return replace(ball, low=low, high=high)

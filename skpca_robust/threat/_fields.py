@@ -8,6 +8,7 @@ import numpy as np
 
 from ..data._columns import Bounds, Columns, PerFeature, plain, split_bounds
 from ..data._params import check_count
+from ._rules import Rule
 
 
 def as_list(value: Any) -> list[Any]:
@@ -42,7 +43,7 @@ def check_fields(threat: Any) -> None:
         raise ValueError(
             f"direction must be {{column: 'up' or 'down'}}, got {threat.direction!r}."
         )
-    for name in ("mutable", "integer", "categorical", "classes", "missing"):
+    for name in ("mutable", "integer", "categorical", "classes", "missing", "rules"):
         if (
             isinstance(value := getattr(threat, name), Iterable)
             and iter(value) is value
@@ -68,13 +69,14 @@ def check_fields(threat: Any) -> None:
     _check_missing(threat.missing)
     _check_transitions(threat)
     _check_named_bounds(threat)
+    _check_rules(threat)
 
 
 def moving_bound(name: Any) -> ValueError:
     """Return the error for a bound that an attacker could shift."""
     return ValueError(
         f"bounds names column {name!r}, which the threat lets change. Take it out of "
-        "mutable, or state the rule as Threat(valid=...)."
+        "mutable, or state the rule as Threat(rules=...)."
     )
 
 
@@ -91,6 +93,14 @@ def not_categorical(key: Any) -> ValueError:
     return ValueError(
         f"transitions names {key!r}, which is not in categorical. List it in both "
         "mutable and categorical."
+    )
+
+
+def swapped_in_rule(text: str, key: Any) -> ValueError:
+    """Return the error for a rule on a column that is swapped."""
+    return ValueError(
+        f"The rule {text!r} names column {key!r}, which is categorical. Rules are on "
+        "numbers: limit swaps with Threat(transitions=...) or Threat(valid=...)."
     )
 
 
@@ -165,6 +175,17 @@ def _check_named_bounds(threat: Any) -> None:
         for name in side.values() if isinstance(side, Mapping) else [side]:
             if isinstance(name, str) and name in listed:
                 raise moving_bound(name)
+
+
+def _check_rules(threat: Any) -> None:
+    if isinstance(threat.rules, Mapping):
+        raise ValueError(
+            f"rules must be a list, such as ['Amount <= Price'], got {threat.rules!r}."
+        )
+    swapped = [key for group in as_list(threat.categorical) for key in as_list(group)]
+    for rule in map(Rule.parse, as_list(threat.rules)):
+        for name in (name for name in rule.columns() if name in swapped):
+            raise swapped_in_rule(rule.text, name)
 
 
 def _may_freeze(threat: Any) -> bool:

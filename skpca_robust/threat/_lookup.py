@@ -11,8 +11,16 @@ import numpy as np
 
 from ..data._columns import Columns, plain, split_bounds
 from ..data._rows import Rows
-from ._fields import as_list, is_several, moving_bound, not_categorical, not_numeric
+from ._fields import (
+    as_list,
+    is_several,
+    moving_bound,
+    not_categorical,
+    not_numeric,
+    swapped_in_rule,
+)
 from ._json import is_null
+from ._rules import Rule, Rules
 from ._threat import Threat
 
 
@@ -122,6 +130,29 @@ def find_bounds(
         (None, None) if threat.bounds is None else split_bounds(plain(threat.bounds))
     )
     return tuple(map(numbers, sides, (0, 1))), limits[:, movable]
+
+
+def find_rules(
+    threat: Threat, table: Rows, movable: np.ndarray, groups: list[np.ndarray]
+) -> Rules | None:
+    """Return the rules that name a movable column, if any does."""
+    if not (texts := as_list(threat.rules)):
+        return None
+    keys = {f"x{j}": j for j in range(table.width)}
+    if any(isinstance(name, str) for name in table.columns.names):
+        keys = {}
+    keys |= {str(name): j for j, name in enumerate(table.columns.names)}
+    rules = [Rule.parse(text, keys) for text in texts]
+    for rule in rules:
+        for j in (j for j in rule.columns() if any(j in group for group in groups)):
+            raise swapped_in_rule(rule.text, table.columns.label(j))
+        for j in table.text(rule.columns()):
+            raise ValueError(
+                f"The rule {rule.text!r} names column {table.columns.label(j)!r}, which "
+                "is not numbers. Convert it, or state the rule as Threat(valid=...)."
+            )
+    rules = [rule for rule in rules if np.isin(rule.columns(), movable).any()]
+    return Rules.of(rules, movable, table.dtypes == "f") if rules else None
 
 
 def find_missing(threat: Threat, table: Rows) -> dict[int, list[Any]]:

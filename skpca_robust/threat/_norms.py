@@ -16,19 +16,20 @@ class LinfBall(Ball):
     order = torch.inf
     dual_order = 1.0
 
-    def linear_maximiser(self, gradient: Tensor) -> Tensor:
+    def _maximiser(self, gradient: Tensor) -> Tensor:
         """Move each column as far as it goes."""
         return self._box_corner(gradient)
 
-    def project(self, point: Tensor) -> Tensor:
+    def _project(self, point: Tensor) -> Tensor:
         """Clamp each column."""
         return point.clamp(self.low, self.high)
 
     def ascend(self, point: Tensor, gradient: Tensor, size: float | Tensor) -> Tensor:
         """Step along the sign of the gradient."""
-        return point.add_(gradient.sign_().mul_(size)).clamp_(self.low, self.high)
+        point.add_(gradient.sign_().mul_(size)).clamp_(self.low, self.high)
+        return self._repair(point)
 
-    def support(self, gradient: Tensor) -> Tensor:
+    def _support(self, gradient: Tensor) -> Tensor:
         """Bound by the box, which is all there is."""
         return self.loose_support(gradient)
 
@@ -45,7 +46,7 @@ class L2Ball(Ball):
     order = 2.0
     dual_order = 2.0
 
-    def linear_maximiser(self, gradient: Tensor) -> Tensor:
+    def _maximiser(self, gradient: Tensor) -> Tensor:
         """Fill like water: find t so that ``clamp(t * gradient)`` has full length.
 
         Each Newton step stretches the columns that still have room, by as much as
@@ -88,9 +89,9 @@ class L2Ball(Ball):
                 break
         return size
 
-    def project(self, point: Tensor) -> Tensor:
+    def _project(self, point: Tensor) -> Tensor:
         """Shrink toward 0, which never leaves the box."""
-        return self.shrink(point)
+        return self._shrink(point)
 
     def _bound_by_norm(self, up: Tensor, down: Tensor) -> Tensor:
         squares = weigh(up.square_(), self.high.sign())
@@ -109,7 +110,7 @@ class L1Ball(Ball):
     order = 1.0
     dual_order = torch.inf
 
-    def linear_maximiser(self, gradient: Tensor) -> Tensor:
+    def _maximiser(self, gradient: Tensor) -> Tensor:
         """Spend the radius greedily, on the steepest columns that have room."""
         corner = self._box_corner(gradient)
         count = self.n_sorted or self.columns_needed(corner[:8], self.radius[:8])
@@ -143,7 +144,7 @@ class L1Ball(Ball):
             point[short] = rest._fill(gain[short], corner[short], 4 * count)
         return point
 
-    def project(self, point: Tensor) -> Tensor:
+    def _project(self, point: Tensor) -> Tensor:
         """Soft-threshold, which never leaves the box; Newton finds the threshold."""
         size, tolerance = point.abs(), 16 * torch.finfo(point.dtype).eps * self.radius
         for _ in range(_FIXED_ITERATIONS["l1"] if self.n_sorted else MAX_ITERATIONS):
@@ -152,7 +153,7 @@ class L1Ball(Ball):
                 break
             n_moved = size.sign().sum(dim=1, keepdim=True).clamp_min_(1)
             size.sub_(excess / n_moved).clamp_min_(0)
-        return self.shrink(size.copysign_(point))
+        return self._shrink(size.copysign_(point))
 
     def _bound_by_norm(self, up: Tensor, down: Tensor) -> Tensor:
         steepest = up * self.high.sign()[:, None]

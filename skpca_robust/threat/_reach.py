@@ -1,11 +1,12 @@
 """How far numeric columns may move, and the values that a move ends on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import gen_batches
 
+from ._rules import Rules
 from ._threat import ORDERS
 
 # One radius for all rows, or a column that has one for each.
@@ -14,6 +15,8 @@ Radius = float | np.ndarray
 # So that 0.29 * 100 counts as 29 whole steps.
 ROUNDING = 1e-12
 _CACHED_VALUES = 2**15
+# Mending one rule may break another, so each gets several turns.
+_N_TURNS = 6
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Reach:
 
     Attacks work on ``u = delta / scale``, so that their balls are round. `low`, `high`
     and `scale` are shared by all rows, or each have a line for every row. Each line of
-    `holes` has a value that no move may end on, or NaN.
+    `holes` has a value that no move may end on, or NaN. Only `obeying` heeds `rules`.
     """
 
     low: np.ndarray
@@ -32,13 +35,14 @@ class Reach:
     is_integer: np.ndarray
     is_single: np.ndarray
     holes: np.ndarray
+    rules: Rules | None = field(default=None, kw_only=True)
 
     def __getitem__(self, rows: Any) -> Self:
         if self.is_shared:
             return self
-        return replace(
-            self, low=self.low[rows], high=self.high[rows], scale=self.scale[rows]
-        )
+        low, high, scale = self.low[rows], self.high[rows], self.scale[rows]
+        rules = self.rules and self.rules[rows]
+        return replace(self, low=low, high=high, scale=scale, rules=rules)
 
     @property
     def is_shared(self) -> bool:
@@ -107,6 +111,61 @@ class Reach:
                 X[rows], u[rows], norm, radius[rows], lands
             )
         return self.off_holes(X, moved)
+
+    def obeying(self, X: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Take stored values back toward `X` until they obey the rules, as written.
+
+        That keeps all other limits, but it is no projection: it suits a small excess.
+        """
+        if self.rules is None:
+            return values
+        values, rows, n_rules = values.copy(), np.arange(len(X)), len(self.rules.each)
+        for turn in range((_N_TURNS + 1) * n_rules):
+            excess = (rules := self.rules[rows]).excess(values[rows])
+            if not (is_broken := (excess > 0).any(axis=1)).any():
+                break
+            rows, rules, excess = rows[is_broken], rules[is_broken], excess[is_broken]
+            broken, start = (excess > 0).argmax(axis=1), X[rows]
+            weights = np.zeros(start.shape)
+            weights[:, rules.columns] = rules.normals[broken]
+            if turn >= _N_TURNS * n_rules:
+                # The row itself obeys every rule.
+                is_named = np.zeros(start.shape, bool)
+                is_named[:, rules.columns] = (
+                    rules.sizes[broken, : len(rules.columns)] > 0
+                )
+                values[rows] = np.where(is_named, start, values[rows])
+                continue
+            # A sum may swallow the last digits of one term.
+            excess = excess + (turn >= 2 * n_rules) * rules.rounding()
+            excess = np.take_along_axis(excess, broken[:, None], axis=1)
+            values[rows] = self._pull_back(start, values[rows], weights, excess)
+        return values
+
+    def _pull_back(
+        self, X: np.ndarray, values: np.ndarray, weights: np.ndarray, excess: np.ndarray
+    ) -> np.ndarray:
+        """Lower ``weights * values`` by `excess`: in fractions, or else in one column."""
+        moves = np.nan_to_num(values - X)
+        pushes = np.maximum(weights * moves, 0)
+        is_free = (pushes > 0) & ~self.is_integer
+        is_largest = np.arange(X.shape[1]) == pushes.argmax(axis=1, keepdims=True)
+        is_pulled = np.where(is_free.any(1, keepdims=True), is_free, is_largest)
+        is_pulled &= pushes > 0
+        with np.errstate(all="ignore"):
+            back = moves * (excess / (pushes * is_pulled).sum(1, keepdims=True)).clip(
+                max=1
+            )
+            steps = np.rint(moves) - np.sign(moves) * np.ceil(
+                abs(back) * (1 - ROUNDING)
+            )
+            pulled = np.where(self.is_integer, X + steps, values - back)
+            pulled = np.where(self.is_single, pulled.astype("f"), pulled)
+            single = np.nextafter(values.astype("f"), X.astype("f"))
+            beside = np.where(self.is_single, single, np.nextafter(values, X))
+        pulled = np.where(pulled == values, beside, pulled)
+        pulled = np.where((pulled - X) * moves > 0, pulled, X)
+        return self.off_holes(X, np.where(is_pulled, pulled, values))
 
     def _perturb(
         self, X: np.ndarray, u: np.ndarray, norm: str, radius: Radius, lands: bool

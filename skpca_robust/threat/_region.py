@@ -15,11 +15,13 @@ from ._lookup import (
     find_groups,
     find_holes,
     find_missing,
+    find_rules,
     find_shares,
     find_transitions,
     find_unitless,
 )
 from ._reach import Reach
+from ._rules import Rules
 from ._threat import Threat
 
 
@@ -101,6 +103,7 @@ class Region(Reach):
             np.flatnonzero(~is_mutable),
             threat.eps is None,
             find_unitless(threat, columns, is_mutable, movable) & (shares == 0),
+            rules=find_rules(threat, table, movable, groups),
         )
 
     def label(self, index: int | np.integer) -> Any:
@@ -115,12 +118,12 @@ class Region(Reach):
 
     @property
     def varies(self) -> bool:
-        """Whether a unit or a bound depends on the row."""
-        return bool(self.shares.any() or (self.limits >= 0).any())
+        """Whether a unit, a bound or a rule depends on the row."""
+        return bool(self.shares.any() or (self.limits >= 0).any() or self.rules)
 
     @property
     def has_rule(self) -> bool:
-        """Whether a change within all limits may still not be allowed."""
+        """Whether a change within all limits and `rules` may still not be allowed."""
         return self.valid is not None
 
     def numbers(self, table: Rows, positions: np.ndarray | None = None) -> np.ndarray:
@@ -149,7 +152,15 @@ class Region(Reach):
         high = np.fmin(self.high, np.maximum(high, X))
         scale = np.where(self.shares > 0, self.shares * abs(X), self.scale)
         low, high = np.where(scale == 0, X, [low, high])
-        return replace(self, low=low, high=high, scale=np.where(scale > 0, scale, 1))
+        scale, rules = np.where(scale > 0, scale, 1), self.rules_at(table, X)
+        return replace(self, low=low, high=high, scale=scale, rules=rules)
+
+    def rules_at(self, table: Rows, X: np.ndarray) -> Rules | None:
+        """Return the rules, with these rows' values in them."""
+        if (rules := self.rules) is None:
+            return None
+        frozen = self.numbers(table, rules.positions[len(rules.columns) :])
+        return rules.at(np.c_[X[:, rules.columns], frozen])
 
     def allows(self, table: Rows, changed: Rows) -> np.ndarray:
         """Return which of these changes, all within the limits, pass the user's rule."""

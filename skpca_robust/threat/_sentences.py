@@ -136,6 +136,13 @@ def _swaps(threat: Any, groups: list[Any]) -> Iterator[str]:
 
 
 def _rest(threat: Any) -> Iterator[str]:
+    for rule in (rules := as_list(threat.rules)):
+        yield f"The changed row obeys {printable(' '.join(rule.split()))}."
+    if rules:
+        yield (
+            "A row that already breaks a rule may stay, or move toward it. A rule with a "
+            "missing value does not bind."
+        )
     if isinstance(threat.missing, Mapping):
         for key, markers in threat.missing.items():
             yield f"In {_column(key)}, {_either(markers)} means missing."

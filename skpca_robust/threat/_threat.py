@@ -76,6 +76,12 @@ class Threat:
         Values such as -9 that stand for a missing value: one list for all columns, or
         ``{column: [values]}``. Like NaN they stay as they are, need not lie within the
         bounds, and are never moved to.
+    rules : list of str or None, default=None
+        Linear rules between numeric columns, such as ``"Amount <= 0.9 * Price"``: two
+        formulas joined by ``<=`` or ``>=``. Put a name in backticks if it is not one
+        word; an array's columns are ``x0``, ``x1`` and so on. A row that already breaks
+        a rule may stay, or move toward it, and a rule does not bind a row in which one
+        of its columns is missing. Attacks, proofs, training and the guard all use them.
     valid : callable or None, default=None
         ``valid(X, X_changed) -> mask``, for any other rule. It gets two tables like
         `X`, and must judge each row by itself. No change that fails it counts as a
@@ -119,6 +125,7 @@ class Threat:
     relative: Mapping[Any, float] | None = None
     transitions: Mapping[Any, Mapping[Any, Any]] | None = None
     missing: Any = None
+    rules: Sequence[str] | None = None
     valid: Callable[[Any, Any], Any] | None = None
 
     def __post_init__(self) -> None:
@@ -231,7 +238,14 @@ class Threat:
     def __getstate__(self) -> dict[str, Any]:
         # A saved model should open without pandas or polars.
         state = self.get_params()
-        for name in ("mutable", "integer", "categorical", "classes", "missing"):
+        for name in (
+            "mutable",
+            "integer",
+            "categorical",
+            "classes",
+            "missing",
+            "rules",
+        ):
             state[name] = _plain_list(state[name])
         return state | {
             name: plain(state[name]) for name in ("bounds", "feature_scale", "relative")
