@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..data._tensors import seeded_globally, to_tensor
 from ..graph._criterion import OtherClass
 from ..graph._local import LocalModel
 from ..threat._ball import Ball
+from ..threat._box import Box
 from ..threat._region import Region
 from ..threat._threat import ORDERS
 
@@ -74,6 +76,10 @@ def function_attack(
             f"The attack must return the rows, of shape {tuple(X.shape)}, but gave {got}."
         )
     moved = torch.as_tensor(moved, device=X.device).detach().double()
+    if threat.rules is not None:
+        # It was not told of them, so the caller repairs what breaks them.
+        box = Box(replace(threat, rules=None), torch.float64, X.device)
+        ball = box.ball(to_tensor(values, X.device, torch.float64), norm, ball.radius)
     return _checked(X.double(), moved, threat, ball)
 
 

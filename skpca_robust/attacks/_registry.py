@@ -13,6 +13,7 @@ from ._blind import attack_blindly
 from ._foolbox import check_foolbox_attack, foolbox_attack, is_foolbox_attack
 from ._function import extras_of, function_attack
 from ._margin import MarginAttack
+from ._ruled import attack_under_rules
 
 # (model, ball, margins) -> a perturbation in the ball for each row; zeros for none.
 Attack = Callable[[Any, Ball, OtherClass], Tensor]
@@ -64,6 +65,14 @@ def check_attack(attack: Any, norms: Iterable[str]) -> None:
 
 def make_attack(attack: Any, context: Context) -> Attack:
     """Return the attack that a checked setting stands for."""
+    made = _made(attack, context)
+    if context.threat.rules is None:
+        return made
+    own = made if is_default(attack) else _made("auto", context)
+    return partial(attack_under_rules, made, own)
+
+
+def _made(attack: Any, context: Context) -> Attack:
     threat, seed, export, own = context
     if isinstance(attack, str):
         return NAMED_ATTACKS[attack](context)

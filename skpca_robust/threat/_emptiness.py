@@ -65,6 +65,7 @@ def check_against_rows(threat: Region, radius: float, table: Rows) -> None:
     if not (radius and len(threat.movable)):
         return
     X = threat.numbers(sample)
+    _warn_of_broken_rules(threat, sample, X)
     if threat.has_default_radius or threat.lacks_unit.any():
         _check_units(threat, radius, X)
     if threat.columns.names:
@@ -80,6 +81,20 @@ def check_against_rows(threat: Region, radius: float, table: Rows) -> None:
             "bound, or too small for its relative share to reach a step. Check direction, "
             "bounds, relative and integer."
         )
+
+
+def _warn_of_broken_rules(threat: Region, table: Rows, X: np.ndarray) -> None:
+    """A rule that is written the wrong way round holds the rows that it should free."""
+    if (rules := threat.rules_at(table, X)) is None:
+        return
+    for rule, gaps in zip(rules.each, rules.gaps(rules.values).T, strict=True):
+        if (n_broken := (gaps > 0).sum()) >= max(MIN_ROWS, 10 * (gaps < 0).sum()):
+            warnings.warn(
+                f"{n_broken} of {len(gaps)} rows already break the rule {rule.text!r}, and "
+                "may only move toward it. Check that it is the right way round.",
+                UserWarning,
+                stacklevel=2,
+            )
 
 
 def _has_swaps(threat: Region) -> bool:

@@ -165,12 +165,12 @@ class RulesOnMoves:
     A move adds ``errors @ |scale * u|`` to the room, for its rounding.
     """
 
+    is_joint: np.ndarray
     columns: Tensor
     weights: Tensor
     errors: Tensor
     scale: Tensor
     room: Tensor
-    is_joint: np.ndarray
 
     @classmethod
     def of(cls, threat: Reach, device: torch.device) -> Self | None:
@@ -187,12 +187,8 @@ class RulesOnMoves:
         errors = sizes * (rules.precisions[:, None] + stored)
         room = rules.room() + values * stored @ sizes.T
         parts = at, rules.normals, errors, threat.scale[:, at], room
-        columns, weights, error, scale, spare = (
-            torch.tensor(p, device=device) for p in parts
-        )
-        return cls(
-            columns, weights, error, scale, spare, (rules.normals != 0).sum(1) > 1
-        )
+        is_joint = (rules.normals != 0).sum(axis=1) > 1
+        return cls(is_joint, *(torch.tensor(part, device=device) for part in parts))
 
     def __getitem__(self, rows: Tensor) -> Self:
         return replace(self, scale=self.scale[rows], room=self.room[rows])

@@ -122,6 +122,12 @@ class Region(Reach):
         return bool(self.shares.any() or (self.limits >= 0).any() or self.rules)
 
     @property
+    def limiting(self) -> np.ndarray:
+        """The columns that a bound or a rule names."""
+        named = np.unique(self.limits[self.limits >= 0])
+        return named if self.rules is None else np.union1d(named, self.rules.positions)
+
+    @property
     def has_rule(self) -> bool:
         """Whether a change within all limits and `rules` may still not be allowed."""
         return self.valid is not None

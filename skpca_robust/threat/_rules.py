@@ -104,7 +104,7 @@ class Rules:
 
     def at(self, values: np.ndarray) -> Self:
         """Return them for some rows. A rule with a missing value has no limit."""
-        gaps = self._gaps(values)
+        gaps = self.gaps(values)
         if self.way > 0:
             limits = np.where(np.isnan(gaps), np.inf, np.maximum(gaps, 0))
         else:
@@ -126,14 +126,14 @@ class Rules:
     def excess(self, moved: np.ndarray) -> np.ndarray:
         """Return how far new values of all movable columns pass each rule, in float64."""
         values = np.c_[moved[:, self.columns], self.values[:, len(self.columns) :]]
-        excess = np.nan_to_num(self.way * self._gaps(values), nan=np.inf)
+        excess = np.nan_to_num(self.way * self.gaps(values), nan=np.inf)
         return np.where(np.isinf(self.limits), -np.inf, excess - self.limits)
 
     def room(self) -> np.ndarray:
         """Bound how far moves may go along the normals, but for their own rounding."""
         rounding = self.rounding()
         with np.errstate(invalid="ignore"):
-            room = self.limits - self.way * self._gaps(self.values) + rounding
+            room = self.limits - self.way * self.gaps(self.values) + rounding
         if self.way < 0:
             # An attacker who stops on a rule may pass it by a rounding.
             stored = self._magnitudes() * np.r_[self.is_single, 0] @ self.sizes.T
@@ -148,7 +148,8 @@ class Rules:
         known = np.nan_to_num(abs(self.values), posinf=0)
         return np.c_[known, np.ones(len(known))]
 
-    def _gaps(self, values: np.ndarray) -> np.ndarray:
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        """Return ``lesser - greater`` for each row and rule; NaN for a missing value."""
         columns = dict(zip(self.positions.tolist(), values.T, strict=True))
         gaps = (Formula("-", (rule.lesser, rule.greater)) for rule in self.each)
         return np.column_stack([gap.evaluate(columns) for gap in gaps])

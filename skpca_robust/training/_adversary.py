@@ -210,9 +210,11 @@ class Adversary:
         )
         box, perturbed = self.box[rows], []
         for (norm, radius), n_sorted in zip(self.budgets, self.n_sorted, strict=True):
-            ball = replace(box.ball(raw, norm, share * radius), n_sorted=n_sorted)
+            whole = box.ball(raw, norm, share * radius)
+            ball = replace(whole, n_sorted=n_sorted)
             if attacks is not None:
                 ball = replace(ball, low=ball.low * attacks, high=ball.high * attacks)
+            ball = ball.under(whole.rules)
             # The search follows the paths' mean slopes; the result is on the real ones.
             paths = self.preprocessing.paths(threat, raw, ball)
             if ball.low.dtype != torch.float32:

@@ -1,6 +1,8 @@
 """Decide a sum of trees over a box, with Veritas (Devos, Meert and Davis, 2021)."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 
@@ -14,6 +16,7 @@ from ..threat._ball import Ball
 from ..threat._reach import Reach
 from ._certify import Verdicts
 from ._linear import OWN_ROUNDING
+from ._ruled_cells import Entry, RuledCells
 
 _STEPS_PER_EFFORT = 100
 # Veritas numbers a variable's cuts in 16 bits, and does not say when they overflow.
@@ -29,6 +32,8 @@ def certify_trees(
     goals, radii = criterion.key().numpy(), ball.radius.numpy(force=True)[:, 0]
     scale = np.broadcast_to(cells.threat.scale, cells.X.shape)
     state = np.c_[cells.features, cells.X, cells.low, cells.high, scale, goals, radii]
+    if cells.threat.rules is not None:
+        state = np.c_[state, cells.threat.rules.values]
     keys = [blake2b(np.r_[row, ball.order], digest_size=16).digest() for row in state]
     spent = np.array([cells.known.get(key, -1) for key in keys])
     proved, moves = np.isinf(spent), np.zeros(cells.X.shape)
@@ -134,6 +139,7 @@ class _RowSearch:
         self.forest, self.row, self.order, self.radius = forest, row, order, radius
         self.move = np.zeros(forest.cells.X.shape[1])
         self._tried: set[bytes] = set()
+        self._entries: dict[bytes, Entry] = {}
 
     def run(self, effort: int) -> bool:
         ceilings, bars = self.forest.ceilings[self.row], self.forest.bars[self.row]
@@ -174,7 +180,7 @@ class _RowSearch:
     def _are_clear(self, solutions: Iterable[Any], bar: float) -> bool:
         """Whether none of these cells has a point in the ball that meets the criterion."""
         is_clear, ties = True, []
-        for solution in solutions:
+        for solution in self._judged(solutions):
             move, may_reach = self._nearest(solution)
             if move is None:
                 is_clear &= not may_reach
@@ -191,18 +197,58 @@ class _RowSearch:
         # All points of a cell reach the same leaves, so `predict` settles a near tie.
         moves, cells = torch.tensor(np.array(ties)), self.forest.cells
         copies = cells.real[torch.full((len(ties),), self.row)]
+        # A repair could take a point out of its cell.
+        threat = replace(copies.batch.threat, rules=None)
+        copies = replace(copies, batch=copies.batch._replace(threat=threat))
         for move in moves[copies.flips(moves, moves.new_tensor(np.inf))][:1]:
             self.move, is_clear = move.numpy(), False
         return is_clear
 
-    def _nearest(self, solution: Any) -> tuple[np.ndarray | None, bool]:
+    def _nearest(self, solution: Any) -> Entry:
         """Return a move into the cell, if any is sure; and whether the ball may meet it."""
+        ends = self._ends(solution)
+        if self.forest.cells.threat.rules is None:
+            return self._entry(*ends)
+        if ends.tobytes() not in self._entries:
+            self._judged([solution])
+        return self._entries[ends.tobytes()]
+
+    def _judged(self, solutions: Iterable[Any]) -> Iterable[Any]:
+        """Pass them on. Under rules, judge the new ones first: together, it is quicker."""
+        if self.forest.cells.threat.rules is None:
+            return solutions
+        solutions, cells, moves = list(solutions), [], []
+        for ends in map(self._ends, solutions):
+            if ends.tobytes() not in self._entries:
+                move, may_reach = self._entries[ends.tobytes()] = self._entry(*ends)
+                if may_reach:
+                    cells.append(ends)
+                    moves.append(
+                        np.full_like(self.move, np.nan) if move is None else move
+                    )
+        if cells:
+            found = self._ruled.entries(np.array(cells), np.array(moves))
+            self._entries.update(
+                zip(map(np.ndarray.tobytes, cells), found, strict=True)
+            )
+        return solutions
+
+    @cached_property
+    def _ruled(self) -> RuledCells:
+        return RuledCells(self.forest.cells, self.row, self.order, self.radius)
+
+    def _ends(self, solution: Any) -> np.ndarray:
+        """Return the least values of a cell, and the least beyond it."""
+        low, high = ends = np.tile([[-np.inf], [np.inf]], len(self.move))
+        for part, interval in solution.box().items():
+            j = part % len(low)
+            low[j], high[j] = max(low[j], interval.lo), min(high[j], interval.hi)
+        return ends
+
+    def _entry(self, low: np.ndarray, high: np.ndarray) -> Entry:
+        """Do as `_nearest` does, were there no rules."""
         cells, threat = self.forest.cells, self.forest.cells.threat[self.row]
         start = np.where(threat.is_integer, 0, np.nan_to_num(cells.X[self.row]))
-        low, high = np.tile([[-np.inf], [np.inf]], len(start))
-        for part, interval in solution.box().items():
-            j = part % len(start)
-            low[j], high[j] = max(low[j], interval.lo), min(high[j], interval.hi)
         if (low >= high).any():
             return None, False
         ends = np.array([low, high])
