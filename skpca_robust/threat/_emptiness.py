@@ -84,7 +84,7 @@ def check_against_rows(threat: Region, radius: float, table: Rows) -> None:
 
 
 def _warn_of_broken_rules(threat: Region, table: Rows, X: np.ndarray) -> None:
-    """A rule that is written the wrong way round holds the rows that it should free."""
+    """Warn of a rule that seems the wrong way round, and so holds rows still."""
     if (rules := threat.rules_at(table, X)) is None:
         return
     for rule, gaps in zip(rules.each, rules.gaps(rules.values).T, strict=True):

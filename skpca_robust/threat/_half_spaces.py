@@ -184,7 +184,8 @@ class RulesOnMoves:
             rules.sizes[:, :count],
             np.nan_to_num(abs(rules.values[:, :count])),
         )
-        errors = sizes * (rules.precisions[:, None] + stored)
+        # `Reach.moved` takes a move that is nearly whole for whole.
+        errors = sizes * (rules.precisions[:, None] + stored + ROUNDING)
         room = rules.room() + values * stored @ sizes.T
         parts = at, rules.normals, errors, threat.scale[:, at], room
         is_joint = (rules.normals != 0).sum(axis=1) > 1

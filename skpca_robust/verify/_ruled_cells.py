@@ -21,7 +21,7 @@ _NARROW = 1e-12
 
 
 class RuledCells:
-    """One row under its rules. A cell's `ends` are in its variables: from low, under high."""
+    """One row under its rules. A cell runs from the first of its `ends` to the second."""
 
     def __init__(self, cells: Cells, row: int, order: float, radius: float) -> None:
         self.threat, self.X = cells.threat[[row]], cells.X[[row]]
