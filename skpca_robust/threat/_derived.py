@@ -87,4 +87,7 @@ def _gives(made: np.ndarray, column: np.ndarray) -> np.ndarray:
     )
     slope = (x * y).sum(axis=1, keepdims=True) / (x * x).sum(axis=1, keepdims=True)
     is_near = (abs(y - slope * x) <= slack).all(axis=1)
-    return is_near & (count[:, 0] >= _MIN_ROWS) & (np.ptp(y, axis=1) > 10 * slack)
+    gives = is_near & (count[:, 0] >= _MIN_ROWS) & (np.ptp(y, axis=1) > 10 * slack)
+    # Where a quotient is defined, both may be 0 in all rows but one.
+    gives[gives] = [_n_values(column[rows]) >= _MIN_VALUES for rows in is_both[gives]]
+    return gives

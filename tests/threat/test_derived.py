@@ -76,3 +76,11 @@ def test_training_refuses_too():
     model = sr.RobustMLPClassifier((), threat=THREAT, max_epochs=1)
     with pytest.raises(ValueError, match="'made' is not mutable"):
         sr.make_pipeline(StandardScaler(), model).fit(X.assign(made=X.amount), Y)
+
+
+def test_one_row_in_common_is_no_evidence_of_a_quotient():
+    rows = np.zeros((60, 3))
+    rows[:30, 0], rows[0, 1:], rows[30:, 2] = 1, 1, np.arange(30) / 7
+    model = RidgeClassifier().fit(rows, rows[:, 0])
+    threat = sr.Threat(eps=0.1, mutable=[0], bounds=None)
+    assert sr.RobustnessScorer(threat=threat)(model, rows, rows[:, 0]) > 0.5
