@@ -8,12 +8,12 @@ from skpca_robust import Threat
 UNITS = np.array([1e5, 3e5, 1e-3, 10.0, 10.0])
 NAMES = ["loan", "price", "rate", "dots", "url length"]
 RULES = [
-    "loan <= 0.4 * price",
+    "loan <= 0.2 * price",
     "(dots + 1) * 2 - 2 <= `url length` + 1e4 * rate",
     "loan / 1e5 + dots / 10 - 0.3 * dots / 10 >= 1e3 * rate - 0.5",
 ]
 # The same, as WEIGHTS @ x <= LEVELS.
-WEIGHTS = np.array([[1, -0.4, 0, 0, 0], [0, 0, -1e4, 2, -1], [-1e-5, 0, 1e3, -0.07, 0]])
+WEIGHTS = np.array([[1, -0.2, 0, 0, 0], [0, 0, -1e4, 2, -1], [-1e-5, 0, 1e3, -0.07, 0]])
 LEVELS = np.array([0, 0, 0.5])
 
 
@@ -36,7 +36,7 @@ def gaps(X):
     """Return how far each row passes each of `RULES`, as Python computes them."""
     loan, price, rate, dots, length = np.asarray(X, dtype=float).T
     return np.c_[
-        loan - 0.4 * price,
+        loan - 0.2 * price,
         ((dots + 1) * 2 - 2) - (length + 1e4 * rate),
         (1e3 * rate - 0.5) - (loan / 1e5 + dots / 10 - 0.3 * dots / 10),
     ]

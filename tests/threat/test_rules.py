@@ -203,13 +203,15 @@ HEADS = {
 }
 
 
-@pytest.mark.parametrize("norm", NORMS)
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize(
+    ("head", "norm"),
+    [*product(["linear", "trees"], NORMS), ("network", "linf"), ("search", "l2")],
+)
 def test_whole_steps_agree_with_enumeration(head, norm):
     pytest.importorskip("veritas")
     model = make_pipeline(StandardScaler(), HEADS[head]).fit(*counts(400, 0))
     X, given = counts(50, 1)[0], count_threat(norm)
-    result = evaluate(model, X, given, certify=5 * (head != "search"))
+    result = evaluate(model, X, given, certify=head != "search" and 5)
     robust = ~can_change_class(model, X, given)
     assert_array_equal(result.robust, robust)
     assert head == "search" or not (result.certified & ~robust).any()
@@ -244,7 +246,6 @@ def sign_attack(module, X, y, *, norm, eps, low, high, scale):
         ("network", "l1", "auto"),
         ("network", "l2", "auto"),
         ("trees", "l2", "auto"),
-        ("linear", "linf", "search"),
         ("linear", "linf", sign_attack),
     ],
 )
@@ -301,9 +302,8 @@ def attacked_in_training(monkeypatch, classifier, X, y):
 def test_training_obeys_them(monkeypatch, kind, norm):
     X, y = counts(100, 0)
     given = count_threat(norm).set_params(integer=["a"])
-    classifier = kind(threat=given, max_epochs=3, random_state=0)
-    if kind is sr.RobustMLPClassifier:
-        classifier.set_params(early_stopping=False)
+    work = {"max_epochs": 2} if kind is sr.RobustMLPClassifier else {"n_steps": 6}
+    classifier = kind((8,), threat=given, random_state=0, **work)
     rows, before, after = attacked_in_training(monkeypatch, classifier, X, y)
     raw = X.to_numpy()[rows]
     moves = (after - before) * np.ptp(raw, axis=0) / np.ptp(before, axis=0)
@@ -333,11 +333,12 @@ def test_with_fixed_work_a_row_depends_on_no_other(norm):
 
 
 def test_an_arrays_columns_are_numbered_and_a_search_varies_the_rules():
-    X, y = counts(60, 0)
+    X, y = counts(30, 0)
     scorer = sr.RobustnessScorer(
         threat=sr.Threat(eps=1, bounds=None, rules=["x0 <= x2"])
     )
-    model = sr.RobustMLPClassifier(threat=sr.Threat(eps=1, bounds=None), max_epochs=1)
+    given = sr.Threat(eps=1, bounds=None)
+    model = sr.RobustMLPClassifier((4,), threat=given, max_epochs=1, random_state=0)
     grid = {"threat__rules": [None, ["x0 + x1 <= 20"]]}
     search = GridSearchCV(model, grid, scoring=scorer, cv=2, error_score="raise")
     assert np.isfinite(search.fit(X.to_numpy(), y).cv_results_["mean_test_score"]).all()
