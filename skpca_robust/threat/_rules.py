@@ -127,7 +127,9 @@ class Rules:
         """Return how far new values of all movable columns pass each rule, in float64."""
         values = np.c_[moved[:, self.columns], self.values[:, len(self.columns) :]]
         excess = self.way * self.gaps(values) - self.limits
-        return np.where(np.isinf(self.limits), -np.inf, np.nan_to_num(excess, nan=np.inf))
+        return np.where(
+            np.isinf(self.limits), -np.inf, np.nan_to_num(excess, nan=np.inf)
+        )
 
     def room(self) -> np.ndarray:
         """Bound how far moves may go along the normals, but for their own rounding."""

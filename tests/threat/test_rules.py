@@ -9,6 +9,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog, minimize
+from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -263,13 +264,18 @@ def test_rows_in_float32_obey_them_in_float64(head, norm, attack):
     )
 
 
-def test_rules_tighten_a_networks_proof():
-    model, (X, _) = fitted(HEADS["network"]), table(60)
-    ruled, free = (
-        evaluate(model, X, given, certify=20)
-        for given in (threat("linf"), threat("linf", rules=None))
-    )
-    assert (ruled.certified & ~free.robust).sum() >= 3
+@pytest.mark.parametrize(
+    ("widths", "norm"), [((8,), "l1"), ((8,), "linf"), ((8, 6), "l2")]
+)
+def test_rules_tighten_a_networks_proof(widths, norm):
+    head = MLPClassifier(widths, solver="lbfgs", max_iter=40, alpha=1, random_state=0)
+    model, X, given = fitted(head), table(40)[0], threat(norm, relative={"loan": 1.2})
+    X = X[~evaluate(model, X, clone(given).set_params(rules=None)).robust]
+    robust = evaluate(model, X, given).robust
+    assert robust.sum() >= 3
+    # With no attack to speak of, each row that can be fooled is offered for proof too.
+    proved = evaluate(model, X, given, certify=100, attack=lambda m, X, y, **_: X)
+    assert_array_equal(proved.certified, robust)
 
 
 def test_a_cut_just_past_a_rule_is_out_of_reach():
