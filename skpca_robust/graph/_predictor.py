@@ -259,8 +259,9 @@ class Predictor:
     def landed(
         self, batch: Batch, u: np.ndarray, norm: str, radius: np.ndarray
     ) -> np.ndarray:
-        """Return the movable values after these moves, as they are stored."""
-        return batch.threat.perturb(batch.X, u, norm, radius, self.has_jumps)
+        """Return the movable values after these moves, as stored and within any rules."""
+        values = batch.threat.perturb(batch.X, u, norm, radius, self.has_jumps)
+        return batch.threat.obeying(batch.X, values)
 
     def _labels_of_moves(self, batch: Batch, moved: Rows) -> np.ndarray:
         """Predict, but for rows that both the model and the user's rule refuse."""
@@ -316,7 +317,8 @@ class Predictor:
             return ball
         ends = (self.stored(batch, side) - batch.X for side in (ball.low, ball.high))
         low, high = (self.tensor(np.nan_to_num(end / threat.scale)) for end in ends)
-        return replace(ball, low=low.maximum(ball.low), high=high.minimum(ball.high))
+        low, high = low.maximum(ball.low), high.minimum(ball.high)
+        return replace(ball, low=low, high=high).under(ball.rules)
 
     def tensor(self, array: Any) -> Tensor:
         """Return a matrix in float64, on the device."""
