@@ -24,6 +24,9 @@ from ._thresholds import on_margins
 
 Function = Callable[[np.ndarray], np.ndarray]
 
+# Far enough for a probability to have reached its end, and within float32.
+_FAR = 1e30
+
 
 def _huber(margins: np.ndarray) -> np.ndarray:
     return (margins.clip(-1, 1) + 1) / 2
@@ -62,41 +65,47 @@ class Link:
         `noise` bounds the rounding of the classifier's scores.
         """
         share = function_rounding(self._dtype) * (not self.is_exact)
-        extra = 4 * noise * self.is_normalised
-        # Far enough for any link to have reached its end, and no further than float32.
-        ends = np.nan_to_num(ceilings, nan=np.inf, posinf=np.inf, neginf=-np.inf)
-        ends = ends.clip(-1e30, 1e30) if self.number.is_probability else ends
+        extra, is_probability = (
+            4 * noise * self.is_normalised,
+            self.number.is_probability,
+        )
+        # The first class's probability falls as the margin rises.
+        sign = -1 if is_probability and self.number.is_first else 1
+        ends = np.where(np.isnan(ceilings), np.inf, ceilings)
+        ends = ends.clip(-_FAR, _FAR) if is_probability else ends
         with np.errstate(over="ignore", invalid="ignore"):
             if self.is_exact:
                 margins = way * np.rint(ends / GRID) * GRID
             else:
                 margins = way * ends * (1 + np.sign(ends) * share / 16) + self.cutoff
             if self.wrappers:
-                values, share = self._calibrated(way, margins, share / 8 + extra)
+                rows = np.c_[margins, way * (share / 8 + extra) * np.ones(len(ends))]
+                shares = [copy.predict_proba(rows) for copy in self._copies[way]]
+                values = np.max(
+                    way * sign * np.float64(shares)[..., max(sign, 0)], axis=0
+                )
+                share = function_rounding(self._dtype) * (not self._ends_in_isotonic)
             else:
-                values, share = self.function(margins), share + extra
-            values = values * (1 + way * np.sign(values) * share)
-        if self.number.is_probability:
-            # Small probabilities underflow.
-            least = np.finfo(self._dtype).tiny * (share > 0)
-            values = (values + way * least).clip(0, 1)
-        return way * values
+                values, share = (
+                    way * sign * self.function(sign * margins),
+                    share + extra,
+                )
+            values = values * (1 + np.sign(values) * share)
+        if not is_probability:
+            return values
+        # A small probability may underflow, and the first may be 1 less the second.
+        values += np.finfo(self._dtype).tiny * (share > 0) + share / 8 * (sign < 0)
+        return values.clip(min(way * sign, 0), max(way * sign, 0))
 
     @property
     def _dtype(self) -> np.dtype:
         return min(self.dtype, self.number.dtype)
 
-    def _calibrated(
-        self, way: int, margins: np.ndarray, error: Any
-    ) -> tuple[np.ndarray, float]:
-        """Return what the calibrators' own code gives, and the share that it may be off."""
-        rows = np.c_[margins, way * error * np.ones(len(margins))]
-        ends = [way * copy.predict_proba(rows)[:, 1] for copy in self._copies[way]]
-        methods = [getattr(step.estimator, "method", None) for step in self.wrappers]
-        # The envelope of an isotonic calibrator keeps its ties, to the last digit.
-        is_kept = next(filter(None, methods)) == "isotonic"
-        share = function_rounding(self._dtype) * (not is_kept)
-        return way * np.max(ends, axis=0).astype(np.float64), share
+    @property
+    def _ends_in_isotonic(self) -> bool:
+        """Whether the last calibrator has an exact envelope, which keeps its ties."""
+        methods = (getattr(step.estimator, "method", None) for step in self.wrappers)
+        return next(filter(None, methods)) == "isotonic"
 
     @cached_property
     def _copies(self) -> dict[int, list[Any]]:
@@ -112,33 +121,29 @@ class Link:
 
 def link_of(graph: Graph, number: Number, sample: Rows) -> Link | None:
     """Return how the number follows from the margin, if that is on the list."""
-    model, wrappers = graph.last.estimator, number.parts.wrappers
+    model, wrappers, decision = (
+        graph.last.estimator,
+        number.parts.wrappers,
+        graph.decision,
+    )
     if not any(hasattr(w.estimator, "calibrated_classifiers_") for w in wrappers):
         wrappers = []
-    link = Link(number, np.positive, graph.decision.dtype, wrappers=wrappers)
-    found, _ = classifier_of(graph.last)
-    output = getattr(graph.decision, "output", None)
-    if isinstance(found, Trees):
-        count = len(found.trees)
-        output = output or {
-            "logistic": expit,
-            "vote": lambda m: (count + m) / 2 / count,
-        }.get(found.link)
+    link = Link(
+        number, decision.output or np.positive, decision.dtype, wrappers=wrappers
+    )
+    if isinstance(trees := graph.layers[0], Trees):
         # Threads add up a forest's trees in any order.
-        is_threaded = hasattr(model, "estimators_") and getattr(model, "n_jobs", None)
-        link = replace(
-            link,
-            dtype=np.dtype(found.dtype),
-            is_exact=found.is_exact,
-            is_repeatable=is_threaded in (False, None, 1),
+        n_jobs = (
+            getattr(model, "n_jobs", None) if hasattr(model, "estimators_") else None
         )
-        return output and replace(link, function=output)
-    if graph.module is not None and not isinstance(found, Scores):
+        kinds = {"is_exact": trees.is_exact, "is_repeatable": n_jobs in (None, 1)}
+        return replace(link, dtype=np.dtype(trees.dtype), **kinds)
+    if decision.is_regressor:
+        return link
+    if not isinstance(found := classifier_of(graph.last)[0], Scores):
         return _of_module(link, graph, run(graph.steps, sample))
-    if not isinstance(found, Scores):
-        return None
-    if output or not hasattr(model, "predict_proba"):
-        return replace(link, function=output or np.positive)
+    if not hasattr(model, "predict_proba"):
+        return link
     if found.is_logistic:
         is_normalised = found.method == "predict_joint_log_proba"
         return replace(link, function=expit, is_normalised=is_normalised)
@@ -149,33 +154,25 @@ def link_of(graph: Graph, number: Number, sample: Rows) -> Link | None:
 
 
 def _of_module(link: Link, graph: Graph, features: Rows) -> Link | None:
-    """Ask far rows whether a module squashes its output once, twice or not at all."""
+    """Ask far rows whether a module's output is squashed once, or is left as it is."""
     model, number = graph.last.estimator, link.number
-    is_bare = isinstance(model, nn.Module) or number.labels is None
-    method = number.method if isinstance(model, nn.Module) else None
-    method = method or (model.predict if is_bare else model.predict_proba)
+    method = number.method if isinstance(model, nn.Module) else model.predict_proba
     far = probes(np.nan_to_num(features.numbers()))
     dtype = "f" if (features.dtypes == "f").all() else "d"
     tables = features, Rows(like(features.data, far.astype(dtype)))
-    answers = np.concatenate(
-        [
-            np.reshape(table.given_to(method), (len(table), -1))[:, -1]
-            for table in tables
-        ]
+    answers = np.vstack(
+        [rows.given_to(method).reshape(len(rows), -1) for rows in tables]
     )
-    scores = np.vstack([graph.decision.own_scores(table) for table in tables])
+    scores = np.vstack([graph.decision.own_scores(rows) for rows in tables])
     # With one output, the first score is the net's own threshold.
-    cutoff = (
-        graph.module.cutoff * (scores[:, 0] == np.float32(graph.module.cutoff)).all()
-    )
+    cutoff = graph.module.cutoff
+    cutoff *= bool((scores[:, 0] == np.float32(cutoff)).all())
     margins = np.diff(scores.astype(np.float64))[:, 0] + cutoff
     error = 1e-3 * abs(scores).sum(axis=1) + unit_rounding("f")
-    for function in (expit, np.positive):
-        low, high = function(margins - error), function(margins + error)
-        slack = function_rounding("f") * abs(answers) + np.finfo("f").tiny
-        if not ((answers + slack < low) | (answers - slack > high)).any():
-            is_shares = function is expit or not number.is_probability
-            return (
-                replace(link, function=function, cutoff=cutoff) if is_shares else None
-            )
-    return None
+    slack = function_rounding("f") * abs(answers[:, -1]) + np.finfo("f").tiny
+    function: Any = expit if number.is_probability else np.positive
+    is_under = answers[:, -1] + slack < function(margins - error)
+    is_over = answers[:, -1] - slack > function(margins + error)
+    if (is_under | is_over).any():
+        return None
+    return replace(link, function=function, cutoff=cutoff)

@@ -12,7 +12,6 @@ from ..data._rows import Rows
 from ..graph._decision import Decision
 from ..graph._graph import Graph
 from ..graph._logits import Logits
-from ._graph import convert
 from ._original import Estimator, Parts
 
 # Beyond the log odds of any probability but 0 and 1.
@@ -22,20 +21,23 @@ _SURE = 750.0
 class Number(Estimator):
     """The user's model, which gives every row the same label: only its number counts.
 
-    `labels` has its two classes, and is None for a regressor. `dtype` is the coarsest
-    in which it has answered.
+    `labels` has its two classes, and is None for a regressor. If the number `is_first`,
+    it is for the first class, and is given with a minus, so that it rises with the margin.
+    `dtype` is the coarsest in which the model has answered.
     """
 
-    def __init__(self, parts: Parts, graph: Graph, sample: Rows) -> None:
+    def __init__(
+        self, parts: Parts, graph: Graph, sample: Rows, pos_label: Any
+    ) -> None:
         super().__init__(parts)
-        self.dtype = np.dtype("d")
-        is_regressor = getattr(graph.decision, "is_regressor", False)
+        self.dtype, is_regressor = np.dtype("d"), graph.decision.is_regressor
         self.labels = None if is_regressor else graph.decision.labels
         if not is_regressor and (self.labels is None or len(self.labels) != 2):
             raise ValueError(
                 f"{parts.last} is no regressor, and no classifier of two classes, so it "
                 "has no single score. Fit it on one class against the rest."
             )
+        self.is_first = pos_label is not None and _position(pos_label, self.labels) == 0
         if isinstance(self.model, torch.nn.Module):
             self.method = _Outputs(graph.module, sample)
             self.is_probability = self.method.are_probabilities
@@ -61,7 +63,10 @@ class Number(Estimator):
             )
         if values.dtype.kind == "f":
             self.dtype = min(self.dtype, values.dtype)
-        return values[:, -1].astype(np.float64)
+        values = values.astype(np.float64)
+        if self.is_first and self.is_probability:
+            return -values[:, 0] if values.shape[1] > 1 else values[:, 0] - 1
+        return values[:, -1]
 
     def predict(self, table: Rows) -> np.ndarray:
         """Return zeros."""
@@ -73,10 +78,17 @@ class Number(Estimator):
 
     def scores(self, table: Rows, labels: np.ndarray) -> np.ndarray:
         """Return 0 beside the number; for a probability, log odds, which do not flatten."""
-        values = self(table)
-        if self.is_probability and not ((values < 0) | (values > 1)).any():
-            values = logit(values).clip(-_SURE, _SURE)
+        values, sign = self(table), -1 if self.is_first else 1
+        if self.is_probability and not (abs(sign * values - 0.5) > 0.5).any():
+            values = sign * logit(sign * values).clip(-_SURE, _SURE)
         return np.c_[np.zeros(len(values)), values]
+
+
+def _position(label: Any, labels: Any) -> int:
+    if labels is None or label not in (known := labels.tolist()):
+        advice = "Leave it out." if labels is None else f"Use one of {known}."
+        raise ValueError(f"pos_label={label!r} is not a class of the model. {advice}")
+    return known.index(label)
 
 
 class _Outputs:
@@ -107,17 +119,17 @@ class _NoDecision(Decision):
 
 
 def convert_number(
-    estimator: Any, table: Rows, sample: Rows, is_searched: bool, may_regress: bool
+    graph: Graph, estimator: Any, sample: Rows, pos_label: Any
 ) -> tuple[Graph, Number]:
     """Return a graph whose second score, less its first, rises with the model's number.
 
     A threshold changes no number, so it is left out.
     """
-    graph = convert(estimator, table, is_searched)
-    number = Number(Parts.of(estimator), graph, sample)
+    number = Number(Parts.of(estimator), graph, sample, pos_label)
     number(sample)
     if graph.module is not None:
         graph.module.shift = 0.0
-    unshifted = replace(graph.decision, labels=np.arange(2), shift=None, tolerance=0.0)
-    decision = _NoDecision(**vars(unshifted))
+    decision = _NoDecision(**vars(graph.decision) | {"labels": np.arange(2)})
+    if decision.shift is not None:
+        decision = replace(decision, shift=None, tolerance=0.0)
     return replace(graph, decision=decision, original=number), number

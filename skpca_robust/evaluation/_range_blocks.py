@@ -1,7 +1,8 @@
 """Reach and bound the ends of a block's ranges. The model gives each reached number."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,15 @@ from ..graph._predictor import Batch, Predictor
 from ..graph._swaps import KEEP
 from ..graph._tree_model import TreeModel
 from ..threat._ball import Ball
-from ..verify._ceilings import Ceilings, bound_layers
+from ..verify._ceilings import TUNING_GAP, Ceilings, bound_layers, tune_layers
 from ..verify._tree_ceilings import bound_trees
 from ._blocks import BlockEvaluator, Budgets, Trial
+from ._many_swaps import in_turns, narrow_swaps
 from ._range_ends import End
-from ._variants import variants
+from ._variants import Variants, swapped, variants
+
+# A model and a ball as a verifier takes them.
+Form = tuple[Any, Ball]
 
 # A swap is searched to the end if a few points bring it within this share of the best.
 _NEAR = 0.25
@@ -47,45 +52,84 @@ class BlockRanger(BlockEvaluator):
         self, table: Rows, wanted: Sequence[np.ndarray], limits: Budgets, proves: bool
     ) -> tuple[list[End], Opaque | None]:
         """Return the lower and the upper end, and what failed the conversion check."""
-        score, clean = self.number(table), self.predictor.read(table)
-        ends = [
-            End.of(way, mask, score, self.no_adversarials(len(score)))
-            for way, mask in zip((-1, 1), wanted, strict=True)
-        ]
-        if self.family.has_gradients and self.predictor.family != "linear":
-            for trial, own in self._each_trial(clean, ends, limits):
-                for end, part in self._by_end(trial, own):
-                    self._ascend(part, end, ascend_quickly)
-        fault = None
-        for trial, own in self._each_trial(clean, ends, limits):
-            found = self._settle(trial, own, proves and not (fault or self.enumerates))
-            fault = fault or found
-        for end in ends:
-            is_tried = ~end.is_wanted | self.enumerates
-            end.ceiling[is_tried] = end.needed[is_tried] = end.reached[is_tried]
-            if proves and (end.reached > end.ceiling).any():
-                fault = fault or self._mismatch()
-        return ends, fault
-
-    def _each_trial(
-        self, clean: Batch, ends: list[End], limits: Budgets
-    ) -> Iterator[tuple[Trial, list[End]]]:
-        """Offer each swap as it is, and yield it in each norm, with the ends it serves."""
-        predictor = self.predictor
-        is_listed = predictor.preprocessing.swaps.listed is not None
+        clean, ends = self._start(table, wanted)
+        is_listed, fault = self.predictor.preprocessing.swaps.listed is not None, None
         for own in [ends] if is_listed else [[end] for end in ends]:
             # Of too many swaps, those are proposed that do most against this class.
             aimed = clean._replace(predicted=clean.predicted + (own[0].way < 0))
-            wanted = np.any([end.is_wanted for end in own], axis=0)
-            for rows, swaps, batch in variants(
-                predictor, aimed, wanted, self.block_rows
-            ):
-                if batch.threat.has_rule:
-                    batch = batch._replace(clean=clean.table.take(rows))
-                self._offer_swaps(rows, swaps, batch, own)
-                for norm, radii in limits if len(self.threat.movable) else limits[:1]:
-                    radius = np.broadcast_to(np.float64(radii), len(wanted))[rows, None]
-                    yield Trial(rows, swaps, batch, norm, radius), own
+            is_wanted = np.any([end.is_wanted for end in own], axis=0)
+            swapping = partial(
+                variants, self.predictor, aimed, is_wanted, self.block_rows
+            )
+            if self.family.has_gradients and self.predictor.family != "linear":
+                for trial in self._each_trial(swapping(), clean, own, limits):
+                    for end in own:
+                        self._ascend(
+                            trial, end, ascend_quickly, end.is_wanted[trial.rows]
+                        )
+            bounds_each = proves and not self.enumerates
+            for trial in self._each_trial(swapping(), clean, own, limits):
+                # Of many swaps, the bounds below cover those that are proposed.
+                is_due = bounds_each and (is_listed or (trial.swaps == KEEP).all())
+                fault = self._settle(trial, own, is_due and not fault) or fault
+            if proves and not is_listed:
+                fault = fault or self._settle_many_swaps(clean, own[0], limits)
+        for end in ends:
+            is_tried = ~end.is_wanted | self.enumerates
+            end.ceiling[is_tried] = end.needed[is_tried] = end.reached[is_tried]
+        return ends, fault or (self._mismatch(ends) if proves else None)
+
+    def check_link(self, table: Rows) -> Opaque | None:
+        """Hold the link to the model: with no move, bounds close in from both sides."""
+        clean, ends = self._start(table, np.ones((2, len(table)), bool))
+        unswapped = np.arange(len(table)), ends[0].found.swaps.copy(), clean
+        (trial,) = self._each_trial([unswapped], clean, ends, [("linf", 0.0)])
+        return self._settle(trial, ends, True) or self._mismatch(ends)
+
+    def _start(self, table: Rows, wanted: Any) -> tuple[Batch, list[End]]:
+        score, clean = self.number(table), self.predictor.read(table)
+        return clean, [
+            End.of(way, mask, score, self.no_adversarials(len(score)))
+            for way, mask in zip((-1, 1), wanted, strict=True)
+        ]
+
+    def _each_trial(
+        self, todo: Iterable[Variants], clean: Batch, ends: list[End], limits: Budgets
+    ) -> Iterator[Trial]:
+        """Offer each swap as it is, and yield it in each norm."""
+        for rows, swaps, batch in todo:
+            if batch.threat.has_rule:
+                batch = batch._replace(clean=clean.table.take(rows))
+            self._offer_swaps(rows, swaps, batch, ends)
+            for norm, radii in limits if len(self.threat.movable) else [("linf", 0.0)]:
+                radius = np.broadcast_to(np.float64(radii), len(clean.X))[rows, None]
+                yield Trial(rows, swaps, batch, norm, radius)
+
+    def _settle_many_swaps(
+        self, clean: Batch, end: End, limits: Budgets
+    ) -> Opaque | None:
+        """Bound most swaps together, just over the record, and settle the rest."""
+        predictor, size = self.predictor, self.block_rows
+        # Each swapped column brings a network's rounding in twice more.
+        errors = 2 * end.error * (1 + self.threat.max_swaps * self.family.has_gradients)
+        levels = end.record + errors
+        if self.family.has_gradients and predictor.family != "linear":
+            gains = end.record - end.way * self._margins(clean)
+            levels += TUNING_GAP / self.effort * gains
+        criterion = Beyond.of(end.way, torch.from_numpy(levels))
+        settings = np.flatnonzero(end.is_wanted), limits, criterion, self.effort, size
+        for found in narrow_swaps(predictor, clean, *settings):
+            if isinstance(found, Opaque):
+                return found
+            at = np.array([part.row for part in found])
+            bounds = levels[at] + [part.ceiling for part in found]
+            end.cover(at, *self._linked(end.way, bounds, errors[at]))
+            for turn in in_turns(found, size):
+                left = swapped(predictor, clean, *turn)
+                for trial in self._each_trial(left, clean, [end], limits):
+                    if fault := self._settle(trial, [end], True):
+                        return fault
+        return None
 
     def _offer_swaps(
         self, rows: np.ndarray, swaps: np.ndarray, batch: Batch, ends: list[End]
@@ -104,80 +148,109 @@ class BlockRanger(BlockEvaluator):
     def _settle(self, trial: Trial, ends: list[End], proves: bool) -> Opaque | None:
         """Attack these rows to the end, and if it `proves`, bound them."""
         predictor, checked = self.predictor, None
-        is_solved = isinstance(predictor, TreeModel) and not len(predictor.loose)
-        if proves or (is_solved and not self.enumerates):
-            model, ball = self._around(trial)
-            batch = trial.batch._replace(clean=None)
-            if proves:
-                checked = self.family.check(predictor, batch, model, ball)
-            if is_solved and not isinstance(checked, tuple):
-                fault, checked = checked, (predictor.cells(batch, ball), ball)
-        fault = checked if isinstance(checked, Opaque) else None
-        for end, part in self._by_end(trial, ends):
+        batch = trial.batch._replace(clean=None)
+        if proves:
+            checked = self.family.check(predictor, batch, *self._around(trial))
+        # Without the check, a bound still shows an attack where to look.
+        form = checked if isinstance(checked, tuple) else self._unchecked(trial, batch)
+        for end in ends:
+            if not len(at := np.flatnonzero(end.is_wanted[trial.rows])):
+                continue
+            part, own = _part(trial, at), form and _some(form, at)
             hints = torch.zeros(part.batch.X.shape, dtype=torch.float64)
-            is_open = np.full(len(part.rows), self.searches)
+            is_open = np.full(len(at), self.searches)
             if self.family.has_gradients:
-                hints = self._ascend(part, end, self._attack)
+                hints = self._follow(part, end, own, form is checked)
                 is_open |= hints.any(dim=1).numpy()
-            if isinstance(checked, tuple):
-                chosen = torch.from_numpy(np.flatnonzero(end.is_wanted[trial.rows]))
-                model, ball = (
-                    checked[0][chosen],
-                    checked[1][chosen.to(checked[1].low.device)],
-                )
-                is_open |= self._bound(part, end, model, ball, hints) & is_solved
+            elif own:
+                is_open |= self._solve(part, end, own, hints)
             self._search(part, end, is_open, hints)
-        return fault
+        return checked if isinstance(checked, Opaque) else None
 
-    def _ascend(self, trial: Trial, end: End, attack: Any) -> Tensor:
-        """Follow gradients past the record. Return the moves that the threat refused."""
-        refused = torch.zeros(trial.batch.X.shape, dtype=torch.float64)
-        if not len(moving := self._moving(trial)):
-            return refused
-        trial = _part(trial, moving)
+    def _unchecked(self, trial: Trial, batch: Batch) -> Form | None:
+        predictor: Any = self.predictor
+        if self.enumerates or not len(self._moving(trial)):
+            return None
         model, ball = self._around(trial)
-        criterion = Beyond.of(end.way, self.predictor.tensor(end.record[trial.rows]))
-        u = attack(
-            model, self.predictor.storable(trial.batch, ball), criterion
-        ).double()
-        part = u.any(dim=1).nonzero()[:, 0]
-        if len(part):
-            margins = end.way * model[part].logits(u[part]).diff()[:, 0]
-            numbers = self._attempt(trial, end, part, u[part], margins)
-            part = part.cpu()[numbers == -np.inf]
-            refused[moving[part.numpy()]] = u.cpu()[part]
+        if predictor.family in ("linear", "network"):
+            return model.relaxed(ball)
+        is_solved = predictor.family == "trees" and not predictor.is_sampled
+        return (predictor.cells(batch, ball), ball) if is_solved else None
+
+    def _follow(
+        self, trial: Trial, end: End, form: Form | None, proves: bool
+    ) -> Tensor:
+        """Attack the rows whose bound leaves room. Return the moves that were refused."""
+        if form is None:
+            return self._ascend(trial, end, self._attack)
+        records = end.record[trial.rows]
+        found = self._ceilings(bound_layers, form, end.way, records)
+        bounds, errors, gaps, at = (part.numpy() for part in found[:4])
+        bounds = bounds + records
+        # Behind monotone transforms, a point is one of the relaxation alone.
+        if len(at) and not self.predictor.has_jumps:
+            model, ball = self._around(part := _part(trial, at))
+            self._offer_moves(part, end, model, ball.round(found.u.to(self.device)))
+        is_open = ~(bounds <= end.record[trial.rows] + gaps)
+        refused = self._ascend(trial, end, self._attack, is_open)
+        # No bound can go under a point of the relaxation, reached or not.
+        floors = end.record[trial.rows]
+        floors[at] = np.maximum(floors[at], records[at] + found.margins.numpy())
+        if proves and len(at := np.flatnonzero(~(bounds <= floors + gaps))):
+            criterion = Beyond.of(end.way, torch.from_numpy(floors[at]))
+            known = torch.from_numpy(bounds - floors)[at]
+            tuned = tune_layers(*_some(form, at), criterion, self.effort, known)
+            bounds[at] = tuned.numpy() + floors[at]
+        np.fmax.at(end.error, trial.rows, errors)
+        if proves:
+            end.cover(trial.rows, *self._linked(end.way, bounds, errors))
         return refused
 
-    def _bound(
-        self, trial: Trial, end: End, model: Any, ball: Ball, hints: Tensor
-    ) -> np.ndarray:
-        """Bound these rows, and try the points that are met. Return which keep a gap."""
+    def _ascend(
+        self, trial: Trial, end: End, attack: Any, is_open: Any = True
+    ) -> Tensor:
+        """Follow gradients past the record. Return the moves that were refused."""
+        refused = torch.zeros(trial.batch.X.shape, dtype=torch.float64)
+        if len(at := self._moving(trial, is_open)):
+            model, ball = self._around(trial := _part(trial, at))
+            criterion = Beyond.of(
+                end.way, self.predictor.tensor(end.record[trial.rows])
+            )
+            u = attack(model, self.predictor.storable(trial.batch, ball), criterion)
+            refused[at] = self._offer_moves(trial, end, model, u.double())
+        return refused
+
+    def _offer_moves(self, trial: Trial, end: End, model: Any, u: Tensor) -> Tensor:
+        """Offer a move for each row, or zeros. Return those that were refused."""
+        if len(at := u.any(dim=1).nonzero()[:, 0]):
+            margins = end.way * model[at].logits(u[at]).diff()[:, 0]
+            numbers = self._attempt(trial, end, at, u[at], margins)
+            u[at] *= u.new_tensor(numbers == -np.inf)[:, None]
+        return u.cpu()
+
+    def _solve(self, trial: Trial, end: End, form: Form, hints: Tensor) -> np.ndarray:
+        """Try each row's best cells, and hint at those refused. Return which keep a gap."""
         way, records = end.way, end.record[trial.rows]
-        found = self._ceilings(model, ball, Beyond.of(way, torch.from_numpy(records)))
-        at, errors = found.rows.numpy(), found.errors.numpy()
-        bounds, margins = (
-            found.bounds.numpy() + records,
-            found.margins.numpy() + records[at],
-        )
-        numbers = np.full(len(at), -np.inf)
-        # Behind monotone transforms, a point is one of the relaxation alone.
-        if len(at) and (found.are_cells or not self.predictor.has_jumps):
-            u = found.u.to(self.device)
-            u = u if found.are_cells else self._around(_part(trial, at))[1].round(u)
-            own = torch.from_numpy(margins) if found.are_cells else None
-            numbers = self._attempt(trial, end, found.rows, u, own)
-            hints[at[numbers == -np.inf]] = u.cpu()[numbers == -np.inf]
+        found = self._ceilings(bound_trees, form, way, records)
+        bounds, errors, gaps, at, _, margins = (part.numpy() for part in found)
+        bounds, margins, numbers = bounds + records, margins + records[at], np.zeros(0)
+        if len(at):
+            numbers = self._attempt(
+                trial, end, found.rows, found.u, torch.tensor(margins)
+            )
+            hints[at[numbers == -np.inf]] = found.u[numbers == -np.inf]
+        np.fmax.at(end.error, trial.rows, errors)
         if self.link is not None:
             end.cover(trial.rows, *self._linked(way, bounds, errors))
-        if self.link is not None and found.are_cells and len(at):
-            # The model itself ranks the cells that tie within rounding.
+        if self.link is not None and len(at):
+            # All of a cell gets one answer, so the model ranks those that nearly tie.
             ceilings, needed = self._linked(way, margins + errors[at], errors[at])
             is_met = (
                 (needed <= numbers) & (numbers <= ceilings) & self.link.is_repeatable
             )
             end.cover(trial.rows[at], np.where(is_met, numbers, ceilings), needed)
         np.maximum.at(bounds, at, margins)
-        return bounds - _ROUNDINGS * errors > end.record[trial.rows]
+        return bounds > end.record[trial.rows] + gaps
 
     def _linked(
         self, way: int, bounds: np.ndarray, errors: np.ndarray
@@ -187,25 +260,27 @@ class BlockRanger(BlockEvaluator):
         inner = bounds - _ROUNDINGS * errors
         return self.link(way, bounds, errors), -self.link(-way, -inner, errors)
 
-    def _ceilings(self, model: Any, ball: Ball, criterion: Beyond) -> Ceilings:
-        bound = bound_layers if self.family.has_gradients else bound_trees
-        n_rows, parts, quiet = len(ball.low), [], not self.verbose
-        with tqdm(total=n_rows, desc="bounding", leave=False, disable=quiet) as bar:
-            for rows in torch.arange(n_rows).split(4 * self.family.n_rows):
-                part = model[rows], ball[rows.to(ball.low.device)], criterion[rows]
-                found = bound(*part, self.effort)
-                parts.append(found._replace(rows=rows[found.rows])[:-1])
+    def _ceilings(
+        self, bound: Callable[..., Ceilings], form: Form, way: int, records: np.ndarray
+    ) -> Ceilings:
+        """Bound by how much each row can pass its record, some rows at a time."""
+        criterion, parts = Beyond.of(way, torch.from_numpy(records)), []
+        size = self.block_rows if self.family.has_gradients else self.family.n_rows
+        with self._progress(len(records), "bounding") as bar:
+            for rows in torch.arange(len(records)).split(size):
+                found = bound(*_some(form, rows), criterion[rows], self.effort)
+                parts.append(found._replace(rows=rows[found.rows]))
                 bar.update(len(rows))
-        joined = map(torch.cat, zip(*parts, strict=True))
-        return Ceilings(*joined, are_cells=found.are_cells)
+        return Ceilings(*map(torch.cat, zip(*parts, strict=True)))
+
+    def _progress(self, n_rows: int, name: str) -> tqdm:
+        return tqdm(total=n_rows, desc=name, leave=False, disable=not self.verbose)
 
     def _search(
         self, trial: Trial, end: End, is_open: np.ndarray, hints: Tensor
     ) -> None:
         """Ask the model for its answers, on the rows that are still open."""
-        if not len(
-            part := np.intersect1d(np.flatnonzero(is_open), self._moving(trial))
-        ):
+        if not len(part := self._moving(trial, is_open)):
             return
         trial = _part(trial, part)
 
@@ -278,17 +353,15 @@ class BlockRanger(BlockEvaluator):
         kept = ball.low.new_tensor(moves)
         return model, replace(ball, low=ball.low * kept, high=ball.high * kept)
 
-    def _moving(self, trial: Trial) -> np.ndarray:
-        return np.flatnonzero(trial.radius[:, 0] * len(self.threat.movable))
+    def _moving(self, trial: Trial, is_open: Any = True) -> np.ndarray:
+        return np.flatnonzero(trial.radius[:, 0] * len(self.threat.movable) * is_open)
 
-    def _by_end(self, trial: Trial, ends: list[End]) -> Iterator[tuple[End, Trial]]:
-        for end in ends:
-            if len(part := np.flatnonzero(end.is_wanted[trial.rows])):
-                yield end, _part(trial, part)
-
-    def _mismatch(self) -> Opaque:
+    def _mismatch(self, ends: list[End]) -> Opaque | None:
+        """Refuse the proof if any of the model's answers has passed it."""
+        if not any((end.reached > end.ceiling).any() for end in ends):
+            return None
         return Opaque(
-            f"The score of {self.predictor.graph.last} is not what the fitted attributes "
+            f"The output of {self.predictor.graph.last} is not what the fitted attributes "
             "say, so no range can be proved. Look for a model that was changed after fit."
         )
 
@@ -296,3 +369,8 @@ class BlockRanger(BlockEvaluator):
 def _part(trial: Trial, rows: np.ndarray) -> Trial:
     chosen = trial.rows[rows], trial.swaps[rows], trial.batch.take(rows)
     return Trial(*chosen, trial.norm, trial.radius[rows])
+
+
+def _some(form: Form, rows: Any) -> Form:
+    (model, ball), rows = form, torch.as_tensor(rows)
+    return model[rows], ball[rows.to(ball.low.device)]

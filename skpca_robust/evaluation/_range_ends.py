@@ -16,8 +16,9 @@ class End:
     ----------
     score, reached, found
         The model's number for each row as it is, its best so far, and where that was.
-    record
-        Our margin there, which says what is worth more work. No proof rests on it.
+    record, error
+        Our margin there, and its rounding. They say what is worth more work, and no proof
+        rests on them.
     ceiling, needed
         The bound on all that has been looked at, and what would meet it but for rounding.
     """
@@ -30,6 +31,7 @@ class End:
     record: np.ndarray
     ceiling: np.ndarray
     needed: np.ndarray
+    error: np.ndarray
 
     @classmethod
     def of(
@@ -37,7 +39,8 @@ class End:
     ) -> Self:
         """Start from the rows as they are."""
         unknown = np.full((3, len(score)), -np.inf)
-        return cls(way, is_wanted, way * score, way * score, found, *unknown)
+        errors = np.zeros(len(score))
+        return cls(way, is_wanted, way * score, way * score, found, *unknown, errors)
 
     def offer(
         self,

@@ -8,7 +8,7 @@ from sklearn.utils import gen_batches
 from tqdm.auto import tqdm
 
 from ..attacks._registry import Context, is_default, is_search
-from ..convert._graph import SEARCH
+from ..convert._graph import SEARCH, convert
 from ..convert._links import link_of
 from ..convert._numbers import convert_number
 from ..convert._order import check_column_order
@@ -44,10 +44,10 @@ def check_range_attack(attack: Any) -> None:
 class RangeEvaluation(BlockRanger):
     """One fitted model, one table, and the settings of a `RobustnessScorer`.
 
-    `threat` has the largest radii that will be used. `labels` has the two classes, the
-    second of which is scored, and is None for a regressor. A bare module with one output
-    is taken for one if it `may_regress`. If it `may_search`, an unlisted model is searched
-    under the default attack too.
+    `threat` has the largest radii that will be used. `labels` has the two classes, and is
+    None for a regressor. The score is that of `pos_label`, or else of the second. Only if
+    it `may_regress` is a regressor taken, or a bare module with one output taken for one.
+    If it `may_search`, an unlisted model is searched under the default attack too.
     """
 
     @own_autograd_state()
@@ -59,6 +59,7 @@ class RangeEvaluation(BlockRanger):
         X: Any,
         may_regress: bool = True,
         may_search: bool = False,
+        pos_label: Any = None,
     ) -> None:
         check_range_attack(attack := settings.attack)
         self.settings, self.budgets = settings, budgets(threat.norm, threat.eps)
@@ -69,9 +70,8 @@ class RangeEvaluation(BlockRanger):
         effort = DEFAULT_EFFORT if settings.certify is True else int(settings.certify)
         setting = Setting(region, self.budgets, table, self.rows, np.arange(2), device)
         is_blind = is_search(attack) and not effort
-        graph, self.number = convert_number(
-            estimator, table, sample, is_blind, may_regress
-        )
+        graph = convert(estimator, table, is_blind, may_regress)
+        graph, self.number = convert_number(graph, estimator, sample, pos_label)
         self.labels, self.link = self.number.labels, None
         if is_blind:
             predictor = Predictor.searched(graph, setting, SEARCH)
@@ -91,11 +91,12 @@ class RangeEvaluation(BlockRanger):
             _check_searchable(predictor, attack)
         self.searches = is_search(attack) or predictor.is_sampled
         self.searches |= is_read and self.link is None
-        self.enumerates = predictor.is_enumerable and (
-            self.link is None
-            or (predictor.family == "trees" and self.link.is_repeatable)
-            or not len(region.movable)
+        # Where the graph is known, its bound covers the rounding of other batches too.
+        is_settled = self.link is None or (
+            predictor.family == "trees" and self.link.is_repeatable
         )
+        is_listed = predictor.preprocessing.swaps.listed is not None
+        self.enumerates = predictor.is_enumerable and is_listed and is_settled
         context = Context(
             region, seed, torch.nn.Identity, FAMILIES[predictor.family].attack
         )
@@ -110,44 +111,44 @@ class RangeEvaluation(BlockRanger):
         upper_mask: np.ndarray,
         limits: Budgets | None = None,
         keeps_rows: bool | Literal["one"] = True,
+        away_from: np.ndarray | None = None,
     ) -> RangeResult:
         """Seek the lower end of some of `rows`, and the upper end of some.
 
         An end that is not sought is the score. If it keeps "one" table, that stands for
-        both, and has each row at the end that is further from its score.
+        both, and has each row at the end that is further `away_from` a value, or its score.
         """
-        limits, is_asked = limits or self.budgets, bool(self.settings.certify)
+        is_asked, n_rows = bool(self.settings.certify), len(self.rows)
         # A proof is what shows that rounding hides nothing from an exact attack.
-        could_be_exact = self.predictor.claim.level == Level.EXACT and (
-            self.link is not None or self.enumerates
-        )
-        proves = (
-            is_asked or (bool(keeps_rows) and could_be_exact)
-        ) and self._is_linked()
-        n_rows, masks = len(self.rows), np.array([lower_mask, upper_mask], bool)
-        score, (reached, proved), is_exact = (
-            np.empty(n_rows),
-            np.empty((2, 2, n_rows)),
-            proves,
+        proves = is_asked or (bool(keeps_rows) and self._may_be_exact)
+        if proves and not self.enumerates:
+            sample = self.table.take(self.rows[:_N_CHECKED])
+            proves = self._passes(self.check_link(sample))
+        # A network's allowance for rounding is too wide to call what it hides exact.
+        is_exact = proves and (self.enumerates or self.predictor.best == Level.EXACT)
+        # The first class's score is given with a minus, so its ends change places.
+        sign = -1 if self.number.is_first else 1
+        masks, values = (
+            np.array([lower_mask, upper_mask], bool),
+            np.empty((3, 2, n_rows)),
         )
         found = [self.no_adversarials(n_rows * bool(keeps_rows)) for _ in masks]
         with tqdm(total=n_rows, unit="row", disable=not self.verbose) as progress:
             for span in gen_batches(n_rows, self.block_rows):
-                table = self.table.take(self.rows[span])
-                ends, fault = self.ends(table, masks[:, span], limits, proves)
+                table, wanted = self.table.take(self.rows[span]), masks[::sign, span]
+                ends, fault = self.ends(table, wanted, limits or self.budgets, proves)
                 proves = proves and self._passes(fault)
-                for side, end in enumerate(ends):
-                    score[span], reached[side, span] = (
-                        end.way * end.score,
-                        end.way * end.reached,
-                    )
-                    proved[side, span] = end.way * end.ceiling
+                for side, end in enumerate(ends[::sign]):
+                    own = np.array([end.score, end.reached, end.ceiling])
+                    values[:, side, span] = sign * end.way * own + 0.0
                     is_exact &= proves and bool((end.reached >= end.needed).all())
                     if keeps_rows:
                         found[side].update(span, end.found)
                 progress.update(len(table))
+        (score, _), (low, high), proved = values
         if keeps_rows == "one":
-            is_upper = reached[1] - score > score - reached[0]
+            centre = score if away_from is None else away_from
+            is_upper = abs(high - centre) > abs(low - centre)
             found[0].update(is_upper, found.pop(), is_upper)
         steps, as_array = self.predictor.preprocessing, self.settings.threat is None
         tables = [
@@ -156,16 +157,13 @@ class RangeEvaluation(BlockRanger):
         ]
         bounds = proved if is_asked else (None, None)
         return RangeResult(
-            score, *reached, tables[0], tables[-1], *bounds, self.rows, is_exact
+            score, low, high, tables[0], tables[-1], *bounds, self.rows, is_exact
         )
 
-    def _is_linked(self) -> bool:
-        """Hold the link to the model: with no move, bounds close in from both sides."""
-        if self.enumerates:
-            return True
-        table = self.table.take(self.rows[:_N_CHECKED])
-        wanted = np.ones((2, len(table)), bool)
-        return self._passes(self.ends(table, wanted, [("linf", 0.0)], True)[1])
+    @property
+    def _may_be_exact(self) -> bool:
+        is_linked = self.link is not None or self.enumerates
+        return is_linked and self.predictor.claim.level == Level.EXACT
 
     def _passes(self, fault: Opaque | None) -> bool:
         if fault and self.settings.certify:

@@ -1,4 +1,7 @@
-"""Bound how high a margin gets, where a proof only asks whether it stays under 0."""
+"""Bound how high a margin gets, where a proof only asks whether it stays under 0.
+
+The criterion has one margin for each row, which is 0 at the best point known so far.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,74 +12,99 @@ from torch import Tensor
 from ..graph._criterion import LinearCriterion
 from ..graph._relaxed import ReluModel
 from ..threat._ball import Ball
-from ._certify import _is_hopeful, _leads, _RowSearch, _targets, _tuning
+from ..threat._norms import LinfBall
+from ._certify import DEFAULT_EFFORT, _is_hopeful, _leads, _RowSearch, _targets, _tuning
+from ._halving import can_halve, halve
 from ._linear import LinearBounds, in_blocks
 from ._program import fits
 
-# Tuning stops within this share of a row's range, over the effort: 1% at the default.
-_GAP = 3.0
-# How often tuning starts again from a point that passes the record.
-_RESTARTS = 3
+# Work stops within these shares of a row's range, over the effort.
+_HALVING_GAP, TUNING_GAP = 1e-3 * DEFAULT_EFFORT, 1e-2 * DEFAULT_EFFORT
+# A label needs tuning for a few rows, but a range for all, so each gets fewer steps.
+_EFFORT_PER_STEP, _RESTARTS = 10, 3
 
 
 class Ceilings(NamedTuple):
-    """A bound on each row's one margin, and the points `u` of some `rows` that were met.
+    """A bound on each row's margin, and the points `u` of some `rows` that were met.
 
-    The bounds include rounding, which is about `errors`. If the points `are_cells`, all
-    of a cell gives one answer, and the bounds leave those cells out.
+    The bounds include rounding, which is about `errors`. One that is under its `gaps`
+    leaves no attack anything worth finding.
     """
 
     bounds: Tensor
     errors: Tensor
+    gaps: Tensor
     rows: Tensor
     u: Tensor
     margins: Tensor
-    are_cells: bool = False
 
 
 @torch.no_grad()
 def bound_layers(
     model: ReluModel, ball: Ball, criterion: LinearCriterion, effort: int
 ) -> Ceilings:
-    """Bound by lines, which is exact with no hidden layer, and then by tuning."""
-    ceilings = torch.empty(len(ball.low), dtype=torch.float64)
-    u, (errors, margins) = (
-        torch.zeros_like(ball.low),
-        ceilings.new_zeros(2, len(ceilings)),
-    )
+    """Bound by lines, which is exact with no hidden layer, and then by halving."""
+    ceilings, errors, gaps, margins = ball.low.new_zeros(4, len(ball.low))
+    u = torch.zeros_like(ball.low)
     for rows, bounds in in_blocks(model, ball):
-        ceilings[rows] = bounds.margins(criterion[rows])[:, 0].nan_to_num(
-            torch.inf, torch.inf
+        own = criterion[rows]
+        ceilings[rows] = bounds.margins(own)[:, 0].nan_to_num(torch.inf, torch.inf)
+        own_margins, errors[rows] = _at_rest(bounds, own)
+        if not model.layers:
+            continue
+        gaps[rows] = _gaps(
+            own_margins, errors[rows], ceilings[rows], _HALVING_GAP / effort
         )
-        errors[rows] = criterion[rows].error(bounds.errors[-1])[:, 0]
-        if effort and model.layers:
-            with _tuning():
-                found = _tuned(bounds, criterion[rows], ceilings[rows], effort)
+        if can_halve(bounds):
+            found = halve(bounds, own, ceilings[rows], gaps[rows], effort)
             ceilings[rows], u[rows], margins[rows] = found
-    met = u.any(dim=1).nonzero()[:, 0]
-    return Ceilings(ceilings, errors, met, u[met], margins[met])
+    met = (margins > 0).nonzero()[:, 0]
+    return Ceilings(ceilings, errors, gaps, met, u[met], margins[met])
+
+
+@torch.no_grad()
+def tune_layers(
+    model: ReluModel, ball: Ball, criterion: LinearCriterion, effort: int, known: Tensor
+) -> Tensor:
+    """Lower the `known` bounds: try to prove a level just over 0, and keep what fails."""
+    ceilings = known.clone()
+    for rows, bounds in in_blocks(model, ball) if model.layers else ():
+        with _tuning():
+            ceilings[rows] = _tuned(bounds, criterion[rows], known[rows], effort)
+    return ceilings
+
+
+def _at_rest(bounds: LinearBounds, criterion: LinearCriterion) -> tuple[Tensor, Tensor]:
+    """Return each row's own margin, and what rounding adds to a bound on it."""
+    zeros = 0 * bounds.ball.low
+    point = LinfBall(bounds.ball.radius, zeros, zeros)
+    margins = _leads(bounds, criterion, zeros)[:, 0]
+    model = replace(bounds.model, error=bounds.errors[0])
+    return margins, LinearBounds(model, point, bounds.first).margins(criterion)[
+        :, 0
+    ] - margins
+
+
+def _gaps(margins: Tensor, errors: Tensor, ceilings: Tensor, share: float) -> Tensor:
+    """Return gaps too small to matter: beside the range, or beside the rounding."""
+    return (share * (ceilings - margins.clamp_max(0)) + 2 * errors).nan_to_num(0, 0)
 
 
 def _tuned(
     bounds: LinearBounds, criterion: LinearCriterion, ceilings: Tensor, effort: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Try to prove a level just over the record, and keep the bound where that fails."""
-    u = torch.zeros_like(bounds.ball.low)
-    own = _leads(bounds, criterion, u)[:, 0]
-    margins = own.clamp_min(0)
-    # Nor is a gap worth closing that is as small as the rounding.
-    gaps = _GAP / effort * (ceilings - own.clamp_max(0))
-    gaps += 4 * criterion.error(bounds.errors[-1])[:, 0]
+) -> Tensor:
+    margins, errors = _at_rest(bounds, criterion)
+    gaps = _gaps(margins, errors, ceilings, TUNING_GAP / effort)
+    levels = gaps + margins.relu()
     is_open = fits(bounds)
     for _ in range(_RESTARTS):
-        levels = margins + gaps
         above = replace(criterion, offsets=criterion.offsets - levels[:, None])
         is_open &= (ceilings > levels) & _is_hopeful(bounds, above)
         for row, (target,) in _targets(bounds, above, is_open[:, None].clone()):
-            search = _RowSearch(bounds[row], above[row], effort)
+            search = _RowSearch(bounds[row], above[row], -(-effort // _EFFORT_PER_STEP))
             ceilings[row] = ceilings[row].fmin(levels[row] + search.ceiling(target))
             is_open[row] = search.counterexample.any()
-            if is_open[row]:
-                u[row] = search.counterexample
-                margins[row] = _leads(bounds[row], criterion[row], u[row])[:, 0]
-    return ceilings, u, margins
+            if is_open[row]:  # No level under that point can be proved.
+                lead = _leads(bounds[row], criterion[row], search.counterexample)
+                levels[row] = gaps[row] + lead[:, 0]
+    return ceilings

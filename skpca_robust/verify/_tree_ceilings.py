@@ -20,7 +20,7 @@ _MOST_TIES = 16
 def bound_trees(
     cells: Cells, ball: Ball, criterion: LinearCriterion, effort: int
 ) -> Ceilings:
-    """Return the best cells that reach 0, and a bound on all the others."""
+    """Return a point in each of the best cells, and a bound on all the other cells."""
     forest, radii = _Pruned(cells, criterion), ball.radius.numpy(force=True)[:, 0]
     bounds, bars = forest.ceilings[:, 0].copy(), forest.bars[:, 0]
     # Whole votes tie often, and have no rounding that the model would need to settle.
@@ -37,8 +37,8 @@ def bound_trees(
     u = torch.from_numpy(np.reshape(moves, (len(rows), cells.X.shape[1])))
     u = u.clamp(ball.low.cpu()[met], ball.high.cpu()[met])
     errors = bars + GRID / 16 * cells.forest.is_exact
-    ends = map(torch.from_numpy, (bounds + bars, errors))
-    return Ceilings(*ends, met, u, u.new_tensor(margins), are_cells=True)
+    ends = map(torch.from_numpy, (bounds + bars, errors, 4 * errors))
+    return Ceilings(*ends, met, u, u.new_tensor(margins))
 
 
 class _RowMaximum(_RowSearch):
