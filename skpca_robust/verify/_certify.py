@@ -22,6 +22,7 @@ from ._cells import prove_by_cells
 from ._lagrangian import checked_bound
 from ._linear import OWN_ROUNDING, LinearBounds, in_blocks
 from ._low_rank import guess_multipliers
+from ._penalties import penalised
 from ._program import Array, Program, fits, has_vertices
 from ._quadratic import QuadraticBound
 from ._vertices import VertexBound, Vertices
@@ -94,6 +95,12 @@ def certify_network(
                 search = _RowSearch(bounds[row], criterion[rows[row]], effort)
                 found.proved[rows[row]] = search.run(targets)
                 found.counterexamples[rows[row]] = search.counterexample
+        is_left = is_unknown.any(dim=1) & ~found.proved[rows]
+        for row in (is_left & ~found.counterexamples[rows].any(dim=1)).nonzero():
+            own, at = criterion[rows[row]], rows[row]
+            if ball.rules is not None and (larger := penalised(bounds[row], own)):
+                verdicts = certify_network(larger, ball[at].under(None), own, effort)
+                found.proved[at], found.counterexamples[at] = verdicts
     return found
 
 
