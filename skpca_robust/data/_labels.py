@@ -1,5 +1,7 @@
-"""Validate class labels."""
+"""Validate class labels, and a regressor's targets."""
 
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,21 @@ def check_labels(y: Any, rows: Matrix) -> np.ndarray:
         raise ValueError("y has missing labels. Drop those rows, or label them.")
     assert_all_finite(y, input_name="y")
     check_classification_targets(y)
+    return y
+
+
+def check_targets(y: Any, rows: Matrix) -> np.ndarray:
+    """Return one finite float64 for each row."""
+    if y is None:
+        raise ValueError("This requires y to be passed, but the target y is None.")
+    y = column_or_1d(np.asarray(decoded(y)), warn=True)
+    check_consistent_length(rows, y)
+    if y.dtype.kind not in "biuf" and not all(isinstance(v, Real | Decimal) for v in y):
+        raise ValueError(
+            "y has text or missing values, where a regressor's targets are numbers. Drop "
+            "those rows, or convert them."
+        )
+    assert_all_finite(y := y.astype(np.float64), input_name="y")
     return y
 
 

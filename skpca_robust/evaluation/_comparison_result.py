@@ -1,24 +1,25 @@
 """What a comparison found, and which side each of its figures errs on."""
 
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ..data._intervals import Interval
+from ..data._records import Record
 from ..data._saving import saved_by_name
 from ..data._text import printable
-from ._result import RobustnessResult
-
-# The least and the most that a figure can be on the scored rows; None if unknown.
-Range = tuple[float | None, float | None]
+from ._result import RobustnessResult, known_score, score_text, wording
+from ._wording import Range, rate_text
 
 
 @saved_by_name
 @dataclass(frozen=True, eq=False, repr=False)
-class ComparisonResult:
+class ComparisonResult(Record):
     """What :func:`compare_robustness` found. It prints as a table.
 
-    Each dict has the models in their given order. The first one's lead is 0.
+    Each dict has the models in their given order. The first one's lead is 0. Greater
+    scores are better, so a positive lead in an error is by how much that is smaller.
 
     Attributes
     ----------
@@ -31,7 +32,7 @@ class ComparisonResult:
         gives the least and the most that the true lead can be.
     lead_interval : dict of (float, float)
         A paired 95% interval of the lead over samples of rows. With `certify`, the low
-        end takes a model's unknown rows as wrong and the first one's as robust, and the
+        end takes a model at its proof and the first one at its attack, and the
         high end the reverse. Without, it does not allow for what an attack misses.
 
     See Also
@@ -41,11 +42,13 @@ class ComparisonResult:
 
     Notes
     -----
-    The interval carries Clopper and Pearson's over to rows that are won, tied or lost.
-    For the low end, one lost row is added, and the end is the 2.5% quantile of the mean
-    under Dirichlet weights, from its first three moments. The high end is its mirror.
+    For shares of rows, the interval carries Clopper and Pearson's over to rows that are
+    won, tied or lost. For the low end, one lost row is added, and the end is the 2.5%
+    quantile of the mean under Dirichlet weights, from its first three moments. The high
+    end is its mirror.
     Its :ref:`coverage is measured <lead-coverage>`. It can fall short if a class has
-    few rows, and their weights vary widely with the outcome.
+    few rows, and their weights vary widely with the outcome. With `max_fpr` it includes
+    the error of both thresholds. :ref:`metric-coverage` has the metrics of scores.
 
     It is about these fitted models, not about another run of their training. It holds
     for one lead at a time: the best of many leads is an overestimate.
@@ -70,91 +73,117 @@ class ComparisonResult:
     lead_interval: dict[Any, Interval]
 
     def __repr__(self) -> str:
-        first_name, first = next(iter(self.results.items()))
-        table = [["model", "clean", "under attack", "lead", "95% interval"]]
-        for name, result in self.results.items():
-            low, high = self.lead_interval[name]
-            lead = [lead_text(result, first), f"{100 * low:+.1f} to {100 * high:+.1f}"]
+        table = []
+        for name, *cells in self._table():
             head, *rest = textwrap.wrap(
                 printable(name), 24, subsequent_indent="  "
             ) or [""]
-            scores = [head, f"{result.clean_score:.1%}", score_text(result)]
-            table.append(scores + (lead if len(table) > 1 else ["", ""]))
-            table += [[line, "", "", "", ""] for line in rest]
+            table += [[head, *cells], *([line] + [""] * len(cells) for line in rest)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        title = (
-            f"{first.metric.replace('_', ' ').capitalize()} on {len(first.rows)} rows. "
-            f"Leads are in points, over {str(first_name)!r}."
-        )
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        return "\n".join([title, *lines, *textwrap.wrap(self._caveats(), 80)])
+        return "\n".join([self._title(), *lines, *textwrap.wrap(self._caveats(), 80)])
+
+    def _title(self) -> str:
+        (name, first), *others = self.results.items()
+        words, leads = wording(first), "Leads are over"
+        if words.in_points:
+            leads = "Leads are in points, over"
+        elif words.is_error:
+            leads = "Leads are how much less it is than for"
+        metric = words.name[0].upper() + words.name[1:] + "," * bool(words.max_fpr)
+        title = f"{metric} on {len(first.rows)} rows."
+        return f"{title} {leads} {str(name)!r}." if others else title
+
+    def _table(self) -> list[list[str]]:
+        first, *others = results = self.results.values()
+        words = wording(first)
+        columns = {
+            "model": [str(name) for name in self.results],
+            "false positives": self._rates(),
+            "clean": [words.figure(result.clean_score) for result in results],
+            "under attack": [score_text(result) for result in results],
+        }
+        if others:
+            intervals = [
+                words.lead_interval(ends) for ends in self.lead_interval.values()
+            ]
+            columns["lead"] = ["", *(lead_text(result, first) for result in others)]
+            columns["95% interval"] = ["", *intervals[1:]]
+        else:
+            columns["95% interval"] = [words.interval(first.interval)]
+        shown = ([header, *cells] for header, cells in columns.items() if cells)
+        return [list(row) for row in zip(*shown, strict=True)]
+
+    def _rates(self) -> list[str]:
+        rates = [one.fpr for one in self.results.values() if one.fpr is not None]
+        return [*map(rate_text, rates)] if len(rates) == len(self.results) else []
+
+    def _notes(self) -> str:
+        return f"{self._title()} {self._caveats()}".strip()
 
     def _caveats(self) -> str:
+        return " ".join([*self._on_rates(), *self._on_attacks(), *self._on_proofs()])
+
+    def _on_rates(self) -> Iterator[str]:
+        if (rates := self._rates()) and not next(iter(self.results.values())).max_fpr:
+            yield "False positives are a share of the clean rows of other classes."
+            if len(set(rates)) > 1:
+                yield (
+                    "They differ, and more of them buy recall: max_fpr compares the models "
+                    "at one rate."
+                )
+
+    def _on_attacks(self) -> Iterator[str]:
         first, *others = self.results
-        unsure = [
-            name for name, one in self.results.items() if score_range(one)[0] is None
-        ]
-        n_unknown = {
-            name: int((one.robust & ~one.certified).sum())
-            for name, one in self.results.items()
-            if one.certified is not None and one.score < one.attacked_score
-        }
-        notes = []
+        unsure = [k for k, one in self.results.items() if known_score(one)[0] is None]
         if names := ", ".join(repr(str(name)) for name in others if name in unsure):
-            notes.append(
+            yield (
                 f"The attack may have missed rows of {names}: there the lead and its "
                 "interval may be too high."
             )
-        if first in unsure:
-            notes.append(
+        if first in unsure and others:
+            yield (
                 f"The attack may have missed rows of {str(first)!r}, the one to beat: "
                 "every lead and interval may be too low."
             )
-        if unsure:
-            notes.append("For models that can be proved, certify=True allows for that.")
+        elif first in unsure:
+            yield "The attack may have missed rows: the interval does not allow for that."
+        if unsure and all(one.certified_score is None for one in self.results.values()):
+            yield "For models that can be proved, certify=True allows for that."
+
+    def _on_proofs(self) -> Iterator[str]:
+        gaps = {
+            repr(str(name)): one
+            for name, one in self.results.items()
+            if known_score(one)[0] not in (None, one.attacked_score)
+        }
         if counts := ", ".join(
-            f"{n} for {str(name)!r}" for name, n in n_unknown.items()
+            f"{(one.robust & ~one.certified).sum()} for {name}"
+            for name, one in gaps.items()
+            if one.certified is not None
         ):
-            notes.append(
+            yield (
                 f"Rows neither proved nor broken: {counts}. Leads and intervals allow "
                 "for either outcome; more effort in certify may narrow them."
             )
-        return " ".join(notes)
-
-
-def score_range(result: RobustnessResult) -> tuple[float | None, float]:
-    """Return what is known of the true score on the scored rows."""
-    is_proved = result.exact or result.certified is not None
-    return result.score if is_proved else None, result.attacked_score
+        elif gaps:
+            yield (
+                f"The proof and the attack do not meet for {', '.join(gaps)}. Leads and "
+                "intervals allow for any score between them."
+            )
 
 
 def lead_range(result: RobustnessResult, first: RobustnessResult) -> Range:
     """Return what is known of the true lead on the scored rows."""
-    (low, high), (first_low, first_high) = score_range(result), score_range(first)
+    (low, high), (first_low, first_high) = known_score(result), known_score(first)
     return (
         None if low is None else low - first_high,
         None if first_low is None else high - first_low,
     )
 
 
-def score_text(result: RobustnessResult) -> str:
-    """Return the score under attack, with the side that it errs on."""
-    return _sided(score_range(result), "{:.1f}%")
-
-
 def lead_text(result: RobustnessResult, first: RobustnessResult) -> str:
-    """Return the lead in points, with the side that it errs on."""
-    unbounded = f"{100 * (result.score - first.score):+.1f} (may err either way)"
-    return _sided(lead_range(result, first), "{:+.1f}") or unbounded
-
-
-def _sided(ends: Range, form: str) -> str:
-    low, high = ends
-    if low is not None and low == high:
-        return f"{form.format(100 * low)} (exact)"
-    sides = {"at least": low, "at most": high}
-    return ", ".join(
-        f"{side} {form.format(100 * end)}"
-        for side, end in sides.items()
-        if end is not None
-    )
+    """Return the lead, with the side that it errs on."""
+    words = wording(result)
+    unbounded = f"{words.lead(result.score - first.score)} (may err either way)"
+    return words.sided_lead(lead_range(result, first)) or unbounded

@@ -8,9 +8,11 @@ from numpy.typing import ArrayLike
 
 from ..data._tensors import own_autograd_state
 from ..threat._threat import Norms, Threat, budgets, threat_of
+from ._blocks import Budgets
 from ._evaluation import Evaluation
 from ._metrics import check_weights
 from ._scorer import RobustnessScorer
+from ._worst_case import WorstCase
 
 
 @own_autograd_state()
@@ -34,12 +36,12 @@ def robustness_curve(
 
     Parameters
     ----------
-    estimator : fitted classifier, pipeline or search, or torch.nn.Module
+    estimator : fitted model, pipeline or search, or torch.nn.Module
         The model under attack.
     X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
         Rows, as the estimator's `predict` takes them.
     y : array-like of shape (n_samples,)
-        Their true labels.
+        Their true labels, or a regressor's targets.
     eps : array-like of shape (n_radii,) or (n_radii, n_norms)
         The radii, in any order, in place of the threat's own. With several norms,
         they must grow together.
@@ -52,13 +54,13 @@ def robustness_curve(
     sample_weight : array-like of shape (n_samples,), default=None
         The weight of each row.
     **scorer_params : dict
-        Other parameters of :class:`RobustnessScorer`, such as `bounds` or `metric`.
+        Other parameters of :class:`RobustnessScorer`, such as `metric` or `max_fpr`.
 
     Returns
     -------
     ndarray of shape (n_radii,), or a pair of them
         The scores under attack, in the order of `eps`. With `certify`, the pair
-        (proved, attacked).
+        (proved, attacked). An error is given as its negative, as by the scorer.
 
     See Also
     --------
@@ -86,6 +88,28 @@ def robustness_curve(
     limits = [budgets(largest.norm, level) for level in levels.tolist()]
     if (np.diff(levels, axis=0) < 0).any():
         raise ValueError("With several norms, the radii in eps must grow together.")
+    curve = _of_rows if scorer._counts_rows else _of_outputs
+    scores = curve(scorer, largest, limits, estimator, X, y, sample_weight)
+    proved, attacked = scores[:, position.ravel()]
+    return (proved, attacked) if certify else attacked
+
+
+def _of_outputs(
+    scorer: RobustnessScorer, largest: Threat, limits: list[Budgets], *data: Any
+) -> np.ndarray:
+    """Return the proved and the attacked scores at growing radii, from ranges."""
+    worst = WorstCase(scorer, largest, *data)
+    proved, attacked = np.transpose([worst.scores(limit) for limit in limits])
+    attacked = np.minimum.accumulate(attacked)
+    proved = np.maximum.accumulate(proved[::-1])[::-1]
+    return np.array([np.minimum(proved, attacked), attacked])
+
+
+def _of_rows(
+    scorer: RobustnessScorer, largest: Threat, limits: list[Budgets], *data: Any
+) -> np.ndarray:
+    """Return the same from the rows that keep their label."""
+    estimator, X, y, sample_weight = data
     evaluation = Evaluation(scorer, largest, estimator, X, y)
     weights = check_weights(sample_weight, len(evaluation.y), evaluation.rows)
     metric = scorer._metric(evaluation.y[evaluation.rows], weights)
@@ -94,20 +118,17 @@ def robustness_curve(
     counts = np.empty((2, len(evaluation.rows)), dtype=int)
     for block in evaluation.blocks():
         n_proved, n_unfooled = counts[:, block.span]
-        n_unfooled[:] = block.correct * len(levels)
+        n_unfooled[:] = block.correct * len(limits)
         n_proved[:] = n_unfooled * ~block.attacks
         for level, limit in enumerate(limits):
             found = evaluation.attack(
                 block, block.attacks & (n_unfooled > level), limit
             )
             n_unfooled[found.is_fooled] = level
-        for level in reversed(range(len(levels) if certify else 0)):
+        for level in reversed(range(len(limits) if scorer.certify else 0)):
             found = evaluation.no_adversarials(len(n_proved))
             targets = (n_unfooled > level) & (n_proved == 0)
             n_proved[evaluation.prove(block, targets, limits[level], found)] = level + 1
             n_unfooled[found.is_fooled] = level
-    proved, attacked = (
-        np.array([metric(count > level) for level in position.ravel()])
-        for count in counts
-    )
-    return (proved, attacked) if certify else attacked
+    levels = range(len(limits))
+    return np.array([[metric(count > level) for level in levels] for count in counts])

@@ -9,7 +9,11 @@ from ..convert._recoding import as_named
 from ..data._intervals import Interval, mean_at_least, rate_at_least
 from ..data._weights import check_sample_weight
 
-METRICS = ("accuracy", "balanced_accuracy", "recall")
+# Each error, and its power.
+ERRORS = {"neg_mean_absolute_error": 1, "neg_root_mean_squared_error": 2}
+RANKINGS = ("recall", "roc_auc", "average_precision")
+SHARES = ("accuracy", "balanced_accuracy", "recall")
+METRICS = (*SHARES, *RANKINGS[1:], *ERRORS)
 
 
 @dataclass(frozen=True)
@@ -29,20 +33,9 @@ class Metric:
         by_label = rows_by_label(y, weights)
         if name == "balanced_accuracy":
             return cls(list(by_label.values()), weights)
-        if pos_label is None and not any(set(by_label) <= s for s in ({0, 1}, {-1, 1})):
-            raise ValueError(
-                f"metric='recall' needs pos_label. Set it to one of {[*by_label][:10]}."
-            )
-        if pos_label is not None:
-            labels = as_named(np.array([*by_label]), [pos_label]).tolist()
-            by_label = dict(zip(labels, by_label.values(), strict=True))
-        pos_label = 1 if pos_label is None else pos_label
-        if pos_label not in by_label:
-            raise ValueError(
-                f"No scored row has pos_label={pos_label!r}, so recall is undefined. The "
-                f"labels are {[*by_label][:10]}: use one of those, or stratify the rows."
-            )
-        return cls([by_label[pos_label]], weights)
+        if name != "recall":
+            raise ValueError(f"metric={name!r} is no share of rows that pass.")
+        return cls([by_label[positive_label(name, [*by_label], pos_label)]], weights)
 
     def __call__(self, passes: np.ndarray) -> float:
         return float(np.mean(self._shares(passes)))
@@ -91,6 +84,24 @@ class Metric:
                 for rows in self.groups
             ]
         )
+
+
+def positive_label(metric: str, labels: list[Any], pos_label: Any) -> Any:
+    """Return which of the scored rows' distinct labels is the positive one."""
+    if pos_label is None and not any(set(labels) <= s for s in ({0, 1}, {-1, 1})):
+        raise ValueError(
+            f"metric={metric!r} needs pos_label. Set it to one of {labels[:10]}."
+        )
+    named = labels
+    if pos_label is not None:
+        named = as_named(np.array(labels), [pos_label]).tolist()
+    pos_label = 1 if pos_label is None else pos_label
+    if pos_label not in named:
+        raise ValueError(
+            f"No scored row has pos_label={pos_label!r}, so {metric} is undefined. The "
+            f"labels are {named[:10]}: use one of those, or stratify the rows."
+        )
+    return labels[named.index(pos_label)]
 
 
 def rows_by_label(y: np.ndarray, weights: np.ndarray) -> dict[Any, np.ndarray]:

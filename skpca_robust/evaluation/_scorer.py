@@ -1,6 +1,7 @@
-"""Accuracy under attack, as a scikit-learn scorer."""
+"""A metric under attack, as a scikit-learn scorer."""
 
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -24,8 +25,18 @@ from ..threat._threat import (
 )
 from ._adversarials import Adversarials
 from ._evaluation import Evaluation
-from ._metrics import METRICS, Metric, check_weights, rows_by_label
+from ._metrics import (
+    ERRORS,
+    METRICS,
+    RANKINGS,
+    SHARES,
+    Metric,
+    check_weights,
+    rows_by_label,
+)
+from ._range_evaluation import check_range_attack
 from ._result import RobustnessResult
+from ._worst_case import WorstCase
 
 
 @saved_by_name
@@ -35,9 +46,10 @@ class RobustnessScorer:
 
     The pipeline may end in a linear classifier, a network or trees, with a threshold
     or calibration, or in any classifier with ``attack="search"``: see :doc:`/models`.
-    Each adversarial row is confirmed by the pipeline's own `predict`, but a stronger
-    attack may find more, so the true score is at most this one. With `certify` it is at
-    least this one. The result of :meth:`evaluate` says where it is exact.
+    For an error it ends in a regressor. Each adversarial row is confirmed by the
+    pipeline's own `predict`, or its own scores, but a stronger attack may do more harm,
+    so the true score is at most this one. With `certify` it is at least this one. The
+    result of :meth:`evaluate` says where it is exact.
 
     Parameters
     ----------
@@ -51,14 +63,21 @@ class RobustnessScorer:
         Shorthand for ``Threat(feature_scale=...)``.
     threat : Threat or None, default=None
         What the attacker may do, in place of the four arguments above.
-    metric : {"accuracy", "balanced_accuracy", "recall"}, default="accuracy"
-        What to compute, under attack.
+    metric : str, default="accuracy"
+        What to compute, under attack. "accuracy", "balanced_accuracy" and "recall" count
+        rows. "roc_auc", "average_precision" and "recall" with `max_fpr` rank two classes,
+        with attacking positives at their lowest score and attacking negatives at their
+        highest. "neg_mean_absolute_error" and "neg_root_mean_squared_error" take each
+        prediction at its furthest from the target. See :doc:`/worst_case_metrics`.
     pos_label : label or None, default=None
-        The class whose recall is meant. None is the threat's one attacking class, or
-        else 1 if the labels are 0 and 1, or -1 and 1.
+        The positive class, for recall and the rankings. None is the threat's one attacking
+        class, or else 1 if the labels are 0 and 1, or -1 and 1.
+    max_fpr : float or None, default=None
+        For "recall": in place of the model's own threshold, take the lowest one at which
+        at most this share of the scored negatives is positive. It lies between 0 and 1.
     certify : bool or int, default=False
-        Whether to count only the rows that are proved robust. A whole number sets
-        the effort, and True is 300. More effort only adds proved rows.
+        Whether to count only what is proved. A whole number sets the effort, and True
+        is 300. More effort only adds proved rows.
     attack : str, MarginAttack, Foolbox attack or function, default="auto"
         "auto" is ``MarginAttack()``, or a solver for trees. "search" only calls
         `predict`. "foolbox" is the protocol of Al-Najjar and Megyeri:
@@ -66,7 +85,8 @@ class RobustnessScorer:
         that greatly overestimates robustness. A function
         ``(module, X, y, *, norm, eps) -> X_adv`` runs in place of ours, on tensors of
         raw rows and class positions. It also gets `low`, `high` and `scale` if it
-        takes them. A point outside the threat is an error.
+        takes them. A point outside the threat is an error. The rankings and the errors
+        take only "auto", "search" or a ``MarginAttack``.
     max_samples : int or None, default=None
         Score at most this many rows, drawn at random.
     device : str, default="cpu"
@@ -81,6 +101,7 @@ class RobustnessScorer:
     Threat : What the attacker may do.
     compare_robustness : Several models on the same rows.
     robustness_curve : The score at several radii.
+    score_range : How low and how high each row's score can go.
     robust_radius : The radius that each row withstands.
     MarginAttack : The effort of the default attack.
 
@@ -112,6 +133,7 @@ class RobustnessScorer:
     threat: Threat | None = None
     metric: str = "accuracy"
     pos_label: Any = None
+    max_fpr: float | None = None
     certify: bool | int = False
     attack: Any = "auto"
     max_samples: int | None = None
@@ -126,13 +148,7 @@ class RobustnessScorer:
         # A search would turn a later error into NaN scores, and pick the first model.
         threat = threat_of(self)
         check_attack(self.attack, dict(budgets(threat.norm, threat.eps)))
-        if not (isinstance(self.metric, str) and self.metric in METRICS):
-            raise ValueError(f"metric must be one of {METRICS}, got {self.metric!r}.")
-        if self.pos_label is not None and self.metric != "recall":
-            raise ValueError(
-                f"pos_label means nothing to metric={self.metric!r}. Leave it out, or use "
-                "metric='recall'; Threat(classes=...) says who attacks."
-            )
+        self._check_metric(threat)
         if isinstance(self.certify, np.bool_):
             self.certify = bool(self.certify)
         if not isinstance(self.certify, bool):
@@ -149,8 +165,12 @@ class RobustnessScorer:
     def __call__(
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
     ) -> float:
-        """Return the metric under attack; with `certify`, over the proved rows."""
-        return self._run(estimator, X, y, sample_weight, keeps_rows=False).score
+        """Return the metric under attack; with `certify`, what is proved of it."""
+        with own_autograd_state():
+            if self._counts_rows:
+                return self._run(estimator, X, y, sample_weight, keeps_rows=False).score
+            worst = WorstCase(self, threat_of(self), estimator, X, y, sample_weight)
+            return worst.scores()[0]
 
     def evaluate(
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
@@ -159,12 +179,12 @@ class RobustnessScorer:
 
         Parameters
         ----------
-        estimator : fitted classifier, pipeline or search, or torch.nn.Module
+        estimator : fitted model, pipeline or search, or torch.nn.Module
             The model under attack. A module's classes are 0, 1 and so on.
         X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
             Rows, as the estimator's `predict` takes them.
         y : array-like of shape (n_samples,)
-            Their true labels.
+            Their true labels, or a regressor's targets.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row.
 
@@ -173,7 +193,11 @@ class RobustnessScorer:
         RobustnessResult
             The scores, which rows are robust, and the adversarial rows.
         """
-        return self._run(estimator, X, y, sample_weight, keeps_rows=True)
+        with own_autograd_state():
+            if self._counts_rows:
+                return self._run(estimator, X, y, sample_weight, keeps_rows=True)
+            worst = WorstCase(self, threat_of(self), estimator, X, y, sample_weight)
+            return worst.result()
 
     def set_score_request(self, *, sample_weight: Any = UNCHANGED) -> Self:
         """Say whether routed row weights reach this scorer.
@@ -222,14 +246,48 @@ class RobustnessScorer:
         # A search asks each of several scorers this, and has no public way to.
         return True
 
-    def _metric(self, y: np.ndarray, weights: np.ndarray) -> Metric:
-        """Return the metric on rows with these labels."""
-        pos_label, attacking = self.pos_label, as_list(threat_of(self).classes)
-        if pos_label is None and len(attacking) == 1:
-            pos_label = attacking[0]
-        return Metric.of(self.metric, y, weights, pos_label)
+    @property
+    def _counts_rows(self) -> bool:
+        """Whether each row passes or fails by its label, whatever the others do."""
+        return self.metric in SHARES and self.max_fpr is None
 
-    @own_autograd_state()
+    def _check_metric(self, threat: Threat) -> None:
+        metric, rate = self.metric, self.max_fpr
+        if not (isinstance(metric, str) and metric in METRICS):
+            raise ValueError(f"metric must be one of {METRICS}, got {metric!r}.")
+        if self.pos_label is not None and metric not in RANKINGS:
+            raise ValueError(
+                f"pos_label means nothing to metric={metric!r}. Leave it out, or use "
+                "metric='recall'; Threat(classes=...) says who attacks."
+            )
+        if rate is not None and metric != "recall":
+            raise ValueError(
+                f"max_fpr sets the threshold for metric='recall', and means nothing to "
+                f"{metric!r}. Leave it out, or use metric='recall'."
+            )
+        if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < 1):
+            raise ValueError(
+                f"max_fpr must be a share above 0 and below 1, got {rate!r}. For 5%, use "
+                "0.05."
+            )
+        if metric in ERRORS and threat.classes is not None:
+            raise ValueError(
+                f"metric={metric!r} is for a regressor, which has no classes. Leave "
+                "classes out of the threat, and score only the rows that attack."
+            )
+        if not self._counts_rows:
+            check_range_attack(self.attack)
+
+    def _pos_label(self) -> Any:
+        attacking = as_list(threat_of(self).classes)
+        if self.pos_label is None and len(attacking) == 1:
+            return attacking[0]
+        return self.pos_label
+
+    def _metric(self, y: np.ndarray, weights: np.ndarray) -> Metric:
+        """Return the metric that counts rows with these labels."""
+        return Metric.of(self.metric, y, weights, self._pos_label())
+
     def _run(
         self, estimator: Any, X: Any, y: Any, sample_weight: Any, keeps_rows: bool
     ) -> RobustnessResult:
@@ -240,6 +298,7 @@ class RobustnessScorer:
         metric, accuracy = self._metric(y, weights), Metric.of("accuracy", y, weights)
 
         correct, robust, counted = np.empty((3, len(rows)), dtype=bool)
+        predicted = []
         adversarials: Adversarials | None = (
             evaluation.no_adversarials(len(rows)) if keeps_rows else None
         )
@@ -253,10 +312,15 @@ class RobustnessScorer:
                 evaluation.check_exact(block, passes & block.attacks, limits)
             correct[block.span], counted[block.span] = block.correct, passes
             robust[block.span] = block.correct & ~found.is_fooled
+            predicted.append(evaluation.predictor.labels(block.batch))
             if adversarials is not None:
                 adversarials.update(block.span, found)
 
-        by_label = rows_by_label(y, weights)
+        by_label, fpr = rows_by_label(y, weights), None
+        if self.metric == "recall" and len(by_label) > 1:
+            positive = y[metric.groups[0][0]]
+            is_alarm = np.concatenate(predicted) == positive
+            fpr = float(np.average(is_alarm, weights=weights * (y != positive)))
         return RobustnessResult(
             accuracy=accuracy(correct),
             robust_accuracy=accuracy(robust),
@@ -275,6 +339,7 @@ class RobustnessScorer:
             metric=self.metric,
             attacked_score=metric(robust),
             clean_score=metric(correct),
+            fpr=fpr,
             exact=bool(
                 (counted == robust).all() if self.certify else evaluation.seems_exact
             ),

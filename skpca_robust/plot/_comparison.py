@@ -1,18 +1,14 @@
 """Each model's lead over the one to beat."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any, Self
 
 from ..data._saving import saved_by_name
 from ..evaluation._compare import compare_robustness
-from ..evaluation._comparison_result import (
-    ComparisonResult,
-    Range,
-    lead_range,
-    lead_text,
-    score_range,
-    score_text,
-)
+from ..evaluation._comparison_result import ComparisonResult, lead_range, lead_text
+from ..evaluation._result import RobustnessResult, known_score, score_text, wording
+from ..evaluation._wording import Range, rate_text
 from ..threat._threat import Threat
 from ._text import as_label
 
@@ -79,7 +75,7 @@ class ComparisonDisplay:
         X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
             Held-out rows.
         y : array-like of shape (n_samples,)
-            Their true labels.
+            Their true labels, or a regressor's targets.
         threat : Threat
             What the attacker may do.
         ax : matplotlib Axes, default=None
@@ -136,28 +132,32 @@ class ComparisonDisplay:
         ax.axvline(0, color="grey", linewidth=1)
         self.intervals_: dict[Any, Any] = {}
         self.leads_: dict[Any, Any] = {}
-        words = [f"score {score_text(first)}\nthe one to beat"]
+        words = [f"{_figures(first)}\nthe one to beat"]
         for place, (name, result) in enumerate(others, 1):
             self._draw_lead(ax, place, name, lead_range(result, first))
-            words.append(f"score {score_text(result)}\nlead {lead_text(result, first)}")
+            words.append(f"{_figures(result)}\nlead {lead_text(result, first)}")
         places = range(len(results))
         ax.set_yticks(places, [as_label(name, 24, 4) for name in results])
         right = ax.secondary_yaxis("right")
         right.set_yticks(places, words, fontsize="small")
         right.tick_params(length=0)
-        label = (
-            f"lead in robust {first.metric.replace('_', ' ')}, in points\n"
-            f"(line: 95% interval, from {len(first.rows)} rows)"
-        )
-        if any(score_range(result)[0] is None for result in results.values()):
+        metric = wording(first)
+        label = f"lead in robust {metric.name}" + ", in points" * metric.in_points
+        if metric.is_error:
+            label = f"lead: how much less {metric.name} under attack"
+        label = textwrap.fill(label, 48)
+        label += f"\n(line: 95% interval, from {len(first.rows)} rows)"
+        if any(known_score(result)[0] is None for result in results.values()):
             label += "\n(dashed: does not allow for what an attack missed)"
         ax.set(xlabel=label, ylim=(len(results) - 0.5, -0.5))
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
     def _draw_lead(self, ax: Any, place: int, name: Any, known: Range) -> None:
+        factor = abs(wording(self.result.results[name]).factor)
+
         def draw(ends: Any, style: str, **kwargs: Any) -> Any:
-            points = [100 * end for end in ends]
+            points = [factor * end for end in ends]
             return ax.plot(points, [place] * len(ends), style, color="C0", **kwargs)[0]
 
         (least, most), lead = known, self.result.lead[name]
@@ -173,3 +173,11 @@ class ComparisonDisplay:
             # The edges keep a narrow bar in sight.
             mark = draw(known, "|-", linewidth=8, markersize=8, solid_capstyle="butt")
         self.leads_[name] = mark
+
+
+def _figures(result: RobustnessResult) -> str:
+    """Return a model's score, and the false-positive rate that a recall comes at."""
+    text = f"{'error' if wording(result).is_error else 'score'} {score_text(result)}"
+    if result.fpr is None:
+        return text
+    return f"{text}\nfalse positives {rate_text(result.fpr)}"

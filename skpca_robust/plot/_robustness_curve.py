@@ -1,5 +1,6 @@
-"""Robust accuracy against the radius of the attack."""
+"""The score under attack against the radius of the attack."""
 
+import textwrap
 from typing import Any, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..data._saving import saved_by_name
 from ..evaluation._curve import robustness_curve
+from ..evaluation._wording import Wording
 from ..threat._threat import Threat
 from ._text import as_text
 
@@ -15,7 +17,7 @@ _NORM_NAMES = {"l1": "L1", "l2": "L2", "linf": "L∞"}
 
 @saved_by_name
 class RobustnessCurveDisplay:
-    """A plot of robust accuracy against eps. Build it with :meth:`from_estimator`.
+    """A plot of a robust score against eps. Build it with :meth:`from_estimator`.
 
     Parameters
     ----------
@@ -30,7 +32,9 @@ class RobustnessCurveDisplay:
     certified : array-like of shape (n_radii,) or None, default=None
         The proved score at each radius. The truth lies in the band between the two.
     metric : str, default="accuracy"
-        The name of the score, for the axis label.
+        The name of the score, for the axis label. A negative error is drawn as an error.
+    max_fpr : float or None, default=None
+        The false-positive rate that recall is at, for the axis label.
 
     Attributes
     ----------
@@ -56,6 +60,7 @@ class RobustnessCurveDisplay:
     # For displays that were saved without them.
     certified: np.ndarray | None = None
     metric = "accuracy"
+    max_fpr: float | None = None
 
     def __init__(
         self,
@@ -66,6 +71,7 @@ class RobustnessCurveDisplay:
         name: str | None = None,
         certified: ArrayLike | None = None,
         metric: str = "accuracy",
+        max_fpr: float | None = None,
     ) -> None:
         self.eps = np.asarray(eps)
         self.robust_accuracy = np.asarray(robust_accuracy)
@@ -73,6 +79,7 @@ class RobustnessCurveDisplay:
         self.name = name
         self.certified = None if certified is None else np.asarray(certified)
         self.metric = metric
+        self.max_fpr = max_fpr
 
     @classmethod
     def from_estimator(
@@ -94,12 +101,12 @@ class RobustnessCurveDisplay:
 
         Parameters
         ----------
-        estimator : fitted classifier, pipeline or search
+        estimator : fitted model, pipeline or search
             The model under attack.
         X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
             Held-out rows.
         y : array-like of shape (n_samples,)
-            Their true labels.
+            Their true labels, or a regressor's targets.
         eps : array-like of shape (n_radii,)
             The radii.
         norm : {"l1", "l2", "linf"}, default="linf"
@@ -107,7 +114,7 @@ class RobustnessCurveDisplay:
         threat : Threat or None, default=None
             What the attacker may do; `eps` replaces its radius.
         certify : bool or int, default=False
-            Whether to draw the band down to what is proved, or at what effort.
+            Whether to draw the band to what is proved, or at what effort.
         name : str or None, default=None
             The curve's entry in the legend.
         ax : matplotlib Axes, default=None
@@ -135,6 +142,7 @@ class RobustnessCurveDisplay:
             name=name,
             certified=proved,
             metric=scorer_params.get("metric", "accuracy"),
+            max_fpr=scorer_params.get("max_fpr"),
         )
         return display.plot(ax, line_kw=line_kw)
 
@@ -162,21 +170,29 @@ class RobustnessCurveDisplay:
             "label": self.name and as_text(self.name),
             **(line_kw or {}),
         }
-        (self.line_,) = ax.plot(self.eps[order], self.robust_accuracy[order], **style)
-        self.band_, label = None, f"robust {self.metric.replace('_', ' ')}"
+        words = Wording.of(self.metric, self.max_fpr)
+        sign = -1 if words.is_error else 1
+        attacked = sign * self.robust_accuracy[order]
+        (self.line_,) = ax.plot(self.eps[order], attacked, **style)
+        label = (
+            f"{words.name} under attack" if words.is_error else f"robust {words.name}"
+        )
+        self.band_, label = None, textwrap.fill(label, 36)
         if self.certified is not None:
-            ends = self.certified[order], self.robust_accuracy[order]
+            ends = sign * self.certified[order], attacked
             colour = self.line_.get_color()
             self.band_ = ax.fill_between(
                 self.eps[order], *ends, color=colour, alpha=0.25
             )
             ax.plot(self.eps[order], ends[0], color=colour, linestyle=":")
             label += "\n(line: attack; dotted: proof)"
-        ax.set(
-            xlabel=f"eps ({_NORM_NAMES[self.norm]})",
-            ylabel=label,
-            ylim=(-0.02, 1.02),
-        )
+        ax.set(xlabel=f"eps ({_NORM_NAMES[self.norm]})", ylabel=label)
+        if words.is_error:
+            # Fixed limits would cut off a later curve on the same axes.
+            ax.update_datalim([(self.eps[order[0]], 0)])
+            ax.autoscale_view()
+        else:
+            ax.set_ylim(-0.02, 1.02)
         if style["label"]:
             ax.legend()
         self.ax_, self.figure_ = ax, ax.figure

@@ -68,7 +68,8 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
         The budget's delta, well below one over the number of rows.
     scoring : {"accuracy", "balanced_accuracy"} or RobustnessScorer, default="accuracy"
         What to maximise. A scorer takes the rows one at a time, on a random sample of
-        about its `max_samples`, or of 500 if that is None.
+        about its `max_samples`, or of 500 if that is None. Its metric must count rows:
+        rankings, `max_fpr` and errors are refused.
     public : collection of str, default=()
         The steps that you vouch for, as in :func:`privacy_report`. Any other that would
         learn from the rows without noise is refused.

@@ -28,6 +28,12 @@ def check_scoring(scoring: Any) -> None:
             "scoring must be 'accuracy', 'balanced_accuracy' or a RobustnessScorer, in "
             f"which one row's part is bounded; got {scoring!r}."
         )
+    if not (is_named or scoring._counts_rows):
+        raise ValueError(
+            "The scorer's metric must count rows that pass, or one row could move it by "
+            "more than the noise hides. Use 'accuracy', 'balanced_accuracy', or 'recall' "
+            "without max_fpr."
+        )
     if not is_named and type(scoring.attack) not in (str, MarginAttack):
         raise ValueError(
             "The scorer's attack must be a name or a MarginAttack, since any other could "
