@@ -17,12 +17,12 @@ default_role = "literal"
 autodoc_typehints = "none"
 templates_path = ["_templates"]
 numpydoc_show_class_members = False
-# One example needs the real data, and is shown without its output otherwise.
+# Two examples need the real data, and are shown without their output otherwise.
 has_data = bool(os.environ.get("SKPCA_ROBUST_DATA"))
 sphinx_gallery_conf = {
     "examples_dirs": "examples",
     "gallery_dirs": "gallery",
-    "filename_pattern": "plot_" if has_data else "plot_(?!private_credit)",
+    "filename_pattern": "plot_" if has_data else "plot_(?!private_credit|phishing)",
     "download_all_examples": False,
     "write_computation_times": False,
     "abort_on_example_error": True,

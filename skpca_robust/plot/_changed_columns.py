@@ -140,7 +140,11 @@ class ChangedColumnsDisplay:
             The drawn display.
         """
         check_count(max_columns, "max_columns")
-        table, after = Rows.of(X), Rows(result.X_adv)
+        return cls._of(result, Rows.of(X), threat).plot(ax, max_columns=max_columns)
+
+    @classmethod
+    def _of(cls, result: Any, table: Rows, threat: Threat | None) -> Self:
+        after = Rows(result.X_adv)
         if table.width != after.width or result.rows.max() >= len(table):
             raise ValueError(
                 "X has another shape than the result's. Pass the scored X."
@@ -150,10 +154,13 @@ class ChangedColumnsDisplay:
         for group in Region.of(threat, table).groups if threat else ():
             categorical.update(group if len(group) == 1 else ())
 
+        # Under a metric of scores, a row may be moved to no effect.
+        has_labels = getattr(result, "y_score", None) is None
+        counts = True if has_labels else result.y_score_adv != result.y_score
         found, is_changed = [], np.zeros(len(before), dtype=bool)
         for position in range(table.width):
             old, new = before.column(position), after.column(position)
-            if (differs := old != new).any():
+            if (differs := (old != new) & counts).any():
                 describe = _commonest if position in categorical else _median_move
                 change = describe(old[differs], new[differs])
                 found.append((table.columns.label(position), differs.sum(), change))
@@ -161,17 +168,16 @@ class ChangedColumnsDisplay:
         is_robust = (
             result.robust if hasattr(result, "robust") else np.isinf(result.radius)
         )
-        if (is_changed & is_robust).any():
+        if has_labels and (is_changed & is_robust).any():
             raise ValueError("X has other rows than those attacked. Pass the scored X.")
         found.sort(key=lambda entry: -entry[1])
         n_rows = int(is_changed.sum())
-        display = cls(
+        return cls(
             columns=[label for label, _, _ in found],
             frequency=[count / n_rows for _, count, _ in found],
             change=[change for _, _, change in found],
             n_rows=n_rows,
         )
-        return display.plot(ax, max_columns=max_columns)
 
     def plot(self, ax: Any = None, *, max_columns: int = 20) -> Self:
         """Draw the bars.

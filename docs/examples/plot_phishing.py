@@ -1,0 +1,63 @@
+"""
+From a phishing filter to a page for its reviewer
+=================================================
+
+A LightGBM flags phishing addresses, and may raise a false alarm on 5% of the honest ones. We
+find how much it still catches when phishers reword their addresses, train a better one, and
+write the report. It reads ``tables/url.csv`` in the folder that ``SKPCA_ROBUST_DATA`` names:
+Hannousse and Yahiouche's data (CC BY 4.0), in the columns that TabularBench chose.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+from lightgbm import LGBMClassifier
+from sklearn.base import clone
+from sklearn.model_selection import train_test_split
+
+import skpca_robust as sr
+
+X = pd.read_csv(Path(os.environ["SKPCA_ROBUST_DATA"]) / "tables" / "url.csv")
+y = X.pop("is_phishing").map({0: "honest", 1: "phishing"})
+X_train, X_test, y_train, y_test = train_test_split(
+    X, y, test_size=600, stratify=y, random_state=0
+)
+incumbent = LGBMClassifier(n_estimators=40, num_leaves=12, random_state=0, verbose=-1)
+incumbent.fit(X_train, y_train)
+
+# %%
+# A phisher writes the address, but cannot buy a domain's age or its rank.
+steps = {"nb_www": 1, "nb_dots": 2, "nb_hyphens": 3, "nb_slash": 2, "phish_hints": 2}
+threat = sr.Threat(
+    "linf",
+    1.0,
+    mutable=[*steps],
+    feature_scale=steps,
+    integer=[*steps],
+    bounds=(0, None),
+    classes=["phishing"],
+)
+print(threat)
+
+# %%
+# The threshold is set for 5% of false alarms. Recall is then measured under attack.
+settings = {"threat": threat, "metric": "recall", "max_fpr": 0.05}
+print(sr.RobustnessScorer(**settings, certify=True).evaluate(incumbent, X_test, y_test))
+
+# %%
+# Train again, with some of the phishing addresses also as an attacker would reword them.
+better, rows, labels = incumbent, X_train, y_train
+for seed in range(2):
+    phishing = X_train[y_train == "phishing"].sample(400, random_state=seed)
+    reworded = sr.score_range(better, phishing, threat=threat).X_low
+    rows = pd.concat([rows, reworded])
+    labels = pd.concat([labels, y_train[phishing.index]])
+    better = clone(incumbent).fit(rows, labels)
+
+# %%
+# Write the page. It needs no network and no script, so it can go in an email.
+path = Path(tempfile.mkdtemp()) / "review.html"
+models = {"in production": incumbent, "retrained": better}
+print(sr.write_report(path, models, X_test, y_test, **settings))

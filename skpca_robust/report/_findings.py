@@ -1,0 +1,125 @@
+"""Measure one model: its score, its curve and its privacy."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..convert._parse import parse
+from ..data._rows import Rows
+from ..data._text import printable
+from ..evaluation._compare import naming
+from ..evaluation._curve import robustness_curve
+from ..evaluation._result import RobustnessResult
+from ..evaluation._scorer import RobustnessScorer
+from ..graph._claim import UnsupportedModelError
+from ..mechanisms._step import PrivateStep
+from ..privacy._report import PrivacyReport, privacy_report
+from ..threat._region import Region
+from ..threat._threat import SHORTHAND, budgets, threat_of
+
+# The shares of the threat's radius on a curve.
+SHARES = np.linspace(0, 1, 5)
+
+
+class Curve(NamedTuple):
+    """The score at each of `SHARES`: under attack, and as far as it is `proved`."""
+
+    attacked: np.ndarray
+    proved: np.ndarray | None
+
+
+class Findings(NamedTuple):
+    """All that is known of a model. `reason` says why it cannot be proved, if so."""
+
+    model: Any
+    scorer: RobustnessScorer
+    result: RobustnessResult
+    reason: str | None
+    curve: Curve | None
+    privacy: PrivacyReport | None
+    warnings: list[warnings.WarningMessage]
+
+
+def examine(
+    name: Any,
+    model: Any,
+    scorer: RobustnessScorer,
+    X: Any,
+    y: Any,
+    weights: Any,
+    bar: Any,
+) -> Findings:
+    """Return them, and move the progress `bar` by two steps."""
+    with naming(name), _kept_warnings() as kept:
+        bar.set_description(f"{printable(name)}: score")
+        is_private = any(
+            isinstance(step.estimator, PrivateStep) for step in parse(model).walk()
+        )
+        privacy = privacy_report(model) if is_private else None
+        result, scorer, reason = _proving_if_able(
+            lambda own: own.evaluate(model, X, y, weights), scorer
+        )
+        bar.update()
+        bar.set_description(f"{printable(name)}: curve")
+        curve, *_ = _proving_if_able(
+            lambda own: _curve(model, own, result, X, y, weights), scorer
+        )
+        bar.update()
+    return Findings(model, scorer, result, reason, curve, privacy, kept)
+
+
+def _proving_if_able(
+    measure: Callable[[RobustnessScorer], Any], scorer: RobustnessScorer
+) -> tuple[Any, RobustnessScorer, str | None]:
+    """Return the outcome, the scorer that gave it, and why a proof was refused."""
+    try:
+        return measure(scorer), scorer, None
+    except UnsupportedModelError as error:
+        if not scorer.certify:
+            raise
+        reason = str(error)
+    scorer = replace(scorer, certify=False)
+    return measure(scorer), scorer, reason
+
+
+def _curve(
+    model: Any,
+    scorer: RobustnessScorer,
+    result: RobustnessResult,
+    X: Any,
+    y: Any,
+    weights: Any,
+) -> Curve | None:
+    """Score the smaller radii; `result` has the largest. None if no number can move."""
+    threat = threat_of(scorer)
+    radii = [radius for _, radius in budgets(threat.norm, threat.eps)]
+    if not (any(radii) and len(Region.of(threat, Rows.of(X)).movable)):
+        return None
+    names = {field.name for field in fields(scorer)} - {*SHORTHAND}
+    params = {name: getattr(scorer, name) for name in names}
+    eps = np.outer(SHARES[:-1], radii)
+    scores = robustness_curve(model, X, y, eps=eps, sample_weight=weights, **params)
+    proved, attacked = scores if scorer.certify else (None, scores)
+    # An attack holds at all larger radii, and a proof at all smaller ones.
+    attacked = np.minimum.accumulate([*attacked, result.attacked_score])
+    if proved is not None:
+        proved = np.maximum.accumulate([result.score, *proved[::-1]])[::-1]
+    return Curve(attacked, proved)
+
+
+@contextmanager
+def _kept_warnings() -> Iterator[list[warnings.WarningMessage]]:
+    """Keep each warning once, whatever the filters are, and then raise it again."""
+    kept: list[warnings.WarningMessage] = []
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            yield kept
+    finally:
+        kept += {str(each.message): each for each in caught}.values()
+        for each in kept:
+            warnings.warn(each.message, stacklevel=2)
