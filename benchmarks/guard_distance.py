@@ -1,7 +1,7 @@
 """How well a guard's distance ranks gamed phishing addresses above honest suspects.
 
-The split and the threat are those of `benchmarks.phishing`. A figure is the AUC, among the
-suspects, of gamed rows against legitimate ones that the model lets through.
+The split is that of `benchmarks.phishing`. The threat is TabularBench's, or the gallery's
+rewording of an address. An AUC is among the suspects: gamed rows against honest ones.
 """
 
 import time
@@ -18,13 +18,26 @@ import skpca_robust as sr
 from ._results import report
 from .phishing import phishing
 
-N_ROWS = 100
-MODELS = {
-    "logistic regression": make_pipeline(StandardScaler(), LogisticRegression()),
-    "network": make_pipeline(
-        StandardScaler(), sr.RobustMLPClassifier((32,), max_epochs=15, random_state=0)
+STEPS = {"nb_www": 1, "nb_dots": 2, "nb_hyphens": 3, "nb_slash": 2, "phish_hints": 2}
+REWORDING = sr.Threat(
+    "linf",
+    1.0,
+    mutable=[*STEPS],
+    feature_scale=STEPS,
+    integer=[*STEPS],
+    bounds=(0, None),
+    classes=[1],
+)
+NETWORK = sr.RobustMLPClassifier((32,), max_epochs=15, random_state=0)
+# Each has its threat, or None for TabularBench's, and its number of rows of each class.
+CASES = {
+    "LightGBM, rewording": (LGBMClassifier(verbose=-1), REWORDING, 500),
+    "logistic regression, rewording": (
+        make_pipeline(StandardScaler(), LogisticRegression()),
+        REWORDING,
+        500,
     ),
-    "LightGBM": LGBMClassifier(n_estimators=30, num_leaves=8, verbose=-1),
+    "network, TabularBench": (make_pipeline(StandardScaler(), NETWORK), None, 100),
 }
 
 
@@ -33,12 +46,13 @@ def timed_check(guard, rows, distance):
     return guard.check(rows, distance), time.process_time() - start
 
 
-def measure(name, model):
-    (X, X_test, y, y_test), threat = phishing()
+def measure(name, model, threat, n_rows):
+    (X, X_test, y, y_test), published = phishing()
+    threat = threat or published
     guard = sr.GuardedClassifier(model, threat=threat).fit(X, y)
     is_right = guard.predict(X_test) == y_test
-    honest, caught = (X_test[is_right & (y_test == label)][:N_ROWS] for label in (0, 1))
-    given = guard.estimator_, caught, np.ones(N_ROWS, int)
+    honest, caught = (X_test[is_right & (y_test == label)][:n_rows] for label in (0, 1))
+    given = guard.estimator_, caught, np.ones(n_rows, int)
     attackers = {
         "stops once through": sr.robust_radius(*given, threat=threat),
         "the scorer's attack": sr.RobustnessScorer(threat=threat).evaluate(*given),
@@ -55,8 +69,9 @@ def measure(name, model):
         suspects = honest[found.suspect], gamed[checked.suspect]
         score = np.concatenate([guard.predict_proba(rows)[:, 1] for rows in suspects])
         yield {
-            "model": name,
+            "model and threat": name,
             "attacker": attacker,
+            "gamed rows": len(gamed),
             "honest suspect, %": round(100 * found.suspect.mean()),
             "gamed suspect, %": round(100 * checked.suspect.mean()),
             "AUC of distance": f"{roc_auc_score(is_gamed, -distance):.2f}",
@@ -66,4 +81,5 @@ def measure(name, model):
 
 
 if __name__ == "__main__":
-    report("guard-distance", [row for pair in MODELS.items() for row in measure(*pair)])
+    rows = [row for name, case in CASES.items() for row in measure(name, *case)]
+    report("guard-distance", rows)

@@ -2,10 +2,11 @@
 From a phishing filter to a page for its reviewer
 =================================================
 
-A LightGBM flags phishing addresses, and may raise a false alarm on 5% of the honest ones. We
-find how much it still catches when phishers reword their addresses, train a better one, and
-write the report. It reads ``tables/url.csv`` in the folder that ``SKPCA_ROBUST_DATA`` names:
-Hannousse and Yahiouche's data (CC BY 4.0), in the columns that TabularBench chose.
+A LightGBM flags phishing addresses, and may raise a false alarm on 5% of the honest
+ones. We find how much it still catches when phishers reword their addresses, train a
+better one, and write the report. It reads ``tables/url.csv`` in the folder that
+``SKPCA_ROBUST_DATA`` names: Hannousse and Yahiouche's data (CC BY 4.0), in the columns
+that TabularBench chose.
 """
 
 import os
