@@ -148,7 +148,8 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             a table of one row, in the container and the dtypes of `fit`.
         distance : bool, default=False
             Whether to rank the suspects, by how little of the threat's radius leads to
-            an origin. It costs about 15 more attacks on each suspect.
+            an origin. It attacks each suspect about 15 more times, ever nearer to the
+            boundary, where an attack takes longest.
 
         Returns
         -------
