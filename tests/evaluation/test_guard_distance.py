@@ -21,6 +21,7 @@ from tests.threat.brute_force import (
 )
 
 DUAL = {"l1": np.inf, "l2": 2, "linf": 1}
+CASES = FIELDS | {"rules": FIELDS["relative"] | {"rules": ["a + b <= 1"]}}
 SCALE = np.array([1e-4, 3.0, 2e6])
 WEIGHTS, ROWS = [1, -2, 0.5] / SCALE, np.random.default_rng(0).normal(size=(40, 3))
 
@@ -78,6 +79,8 @@ def least_share(model, threat, rows):
     copies, origins = neighbours(rows, [*JOBS, "never seen"])
     is_origin = model.predict(origins) != model.predict(copies)
     is_origin &= reaches(threat, origins, copies)
+    if threat.rules:
+        is_origin &= (copies.a + copies.b <= (origins.a + origins.b).clip(1)).to_numpy()
     units = 0.4 * origins.a.abs() if threat.relative else 2, 2
     moves = [
         ((copies[name] - origins[name]) / unit).fillna(0)
@@ -94,13 +97,14 @@ def least_share(model, threat, rows):
         ("trees", "transitions", "l2"),
         ("trees", "all but valid", "linf"),
         ("trees", "relative", "linf"),
+        ("linear", "rules", "linf"),
         ("bent", "all but valid", "linf"),
         ("network", "all but valid", "linf"),
     ],
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_distances_equal_brute_force(head, fields, norm):
-    model, threat = fitted(head), threat_with(FIELDS[fields], norm)
+    model, threat = fitted(head), threat_with(CASES[fields], norm)
     guard = guarded(model, threat)
     result, plain = guard.check(X, distance=True), guard.check(X)
     truth = least_share(model, threat, X)

@@ -31,7 +31,9 @@ def check_guard(case, flips, findings):
 
     def check():
         guard = sr.GuardedClassifier(FrozenEstimator(oracle.model), threat=case.threat)
-        return guard.fit(scored.build(), case.labels).check(table.build())
+        guard.fit(scored.build(), case.labels)
+        # The nearest origins cost more, so only some cases ask for them.
+        return guard.check(table.build(), distance=len(made) % 4 == 0)
 
     if (result := findings.call("guard", check)[0]) is None:
         return
