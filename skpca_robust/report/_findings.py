@@ -4,10 +4,12 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..attacks._registry import is_default
 from ..convert._parse import parse
 from ..data._rows import Rows
 from ..data._text import printable
@@ -75,15 +77,19 @@ def examine(
 def _proving_if_able(
     measure: Callable[[RobustnessScorer], Any], scorer: RobustnessScorer
 ) -> tuple[Any, RobustnessScorer, str | None]:
-    """Return the outcome, the scorer that gave it, and why a proof was refused."""
-    try:
-        return measure(scorer), scorer, None
-    except UnsupportedModelError as error:
-        if not scorer.certify:
-            raise
-        reason = str(error)
-    scorer = replace(scorer, certify=False)
-    return measure(scorer), scorer, reason
+    """Return the outcome, the scorer that gave it, and why the first was refused.
+
+    A model that cannot be read is searched, which proves it if every move can be tried.
+    """
+    attacks = [scorer.attack, *["search"] * is_default(scorer.attack)]
+    efforts, errors = dict.fromkeys([scorer.certify, False]), []
+    for attack, certify in product(attacks, efforts):
+        own = replace(scorer, attack=attack, certify=certify)
+        try:
+            return measure(own), own, str(errors[0]) if errors else None
+        except UnsupportedModelError as error:
+            errors.append(error)
+    raise errors[-1]
 
 
 def _curve(

@@ -122,7 +122,7 @@ def test_a_model_that_cannot_be_proved_is_attacked_and_wins_no_verdict(write):
         "old: exact",
         "bayes: only attacked",
         "seems better",
-        "GaussianNB is",
+        "(GaussianNB) is",
     ):
         assert words in page.text
     assert "by more than chance" not in page.text
@@ -136,7 +136,9 @@ def test_users_text_stays_text_and_nothing_is_fetched(write):
     )
     y = np.where(Y, odd[1], odd[2])
     model = make_pipeline(front, LogisticRegression()).fit(table, y)
-    threat = sr.Threat(bounds=None, categorical=[odd[1]], classes=[odd[1]])
+    threat = sr.Threat(
+        bounds=None, mutable=odd[:2], categorical=[odd[1]], classes=[odd[1]]
+    )
     page, _ = write({odd[2]: model, ("</svg>", "\ud800\x1b"): model}, table, y, threat)
     assert all(text in page.text for text in odd)
     assert not {"script", "img", "link", "iframe"} & {*page.tags}
@@ -187,7 +189,7 @@ def test_a_private_model_has_its_report_and_the_page_claims_none(write, seed):
     model = sr.make_pipeline(
         Normalizer(),
         sr.DPPCA(1, data_norm=1, random_state=seed),
-        sr.DPMLPClassifier((), classes=[0, 1], max_epochs=1),
+        sr.DPMLPClassifier((), classes=[0, 1], n_steps=5),
     ).fit(X, Y)
     page, _ = write({"private": model, "old": MODELS["old"]}, max_samples=8)
     assert repr(sr.privacy_report(model)).splitlines()[0] in page.text
