@@ -212,7 +212,8 @@ def test_whole_steps_agree_with_enumeration(head, norm):
     pytest.importorskip("veritas")
     model = make_pipeline(StandardScaler(), HEADS[head]).fit(*counts(400, 0))
     X, given = counts(50, 1)[0], count_threat(norm)
-    result = evaluate(model, X, given, certify=head != "search" and 5)
+    options = {"attack": "search"} if head == "search" else {"certify": 5}
+    result = evaluate(model, X, given, **options)
     robust = ~can_change_class(model, X, given)
     assert_array_equal(result.robust, robust)
     assert head == "search" or not (result.certified & ~robust).any()
@@ -269,7 +270,7 @@ def test_rows_in_float32_obey_them_in_float64(head, norm, attack):
 )
 def test_rules_tighten_a_networks_proof(widths, norm):
     head = MLPClassifier(widths, solver="lbfgs", max_iter=40, alpha=1, random_state=0)
-    model, X, given = fitted(head), table(40)[0], threat(norm, relative={"loan": 1.2})
+    model, X, given = fitted(head), table(90)[0], threat(norm, relative={"loan": 1.2})
     X = X[~evaluate(model, X, clone(given).set_params(rules=None)).robust]
     robust = evaluate(model, X, given).robust
     assert robust.sum() >= 3

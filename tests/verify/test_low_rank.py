@@ -16,7 +16,8 @@ from tests.verify.test_soundness import HAIR, proofs
 def test_the_guess_proves_most_of_what_tuning_does(monkeypatch, norm, hidden):
     rows = case(norm, hidden, n_rows=60)
     by_lines, tuned = certify_linear(*rows).sum(), certify(*rows, 24).proved.sum()
-    monkeypatch.setattr(_certify._RowSearch, "_tune", lambda *args: False)
+    left_unknown = [None], 1.0
+    monkeypatch.setattr(_certify._RowSearch, "_tune", lambda *args: left_unknown)
     assert certify(*rows, 1).proved.sum() - by_lines >= 0.6 * (tuned - by_lines) > 0
 
 
