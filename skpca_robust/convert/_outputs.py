@@ -14,11 +14,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from ..graph._claim import UnsupportedModelError
-from ..graph._ops import Op
+from ..graph._ops import Op, Opaque
 from ..graph._trees import Trees
 from ._graph import classifier_of
 from ._original import Parts
 from ._parse import Step, joined, library_of, parse
+from ._registry import listing_of
 from ._scores import Module, Scores
 from ._steps import convert_steps, opaque_containers
 from ._thresholds import wrapped
@@ -139,6 +140,11 @@ def _head(step: Step) -> tuple[Any, Sequence[str]]:
             library_of(type(model)) != "sklearn" or found.link == "vote"
         )
         return Forest(found, ranks_probabilities), [PROBABILITIES, SCORES]
+    # skl2onnx has no converter for another library's booster.
+    listing = listing_of("classifier", type(model))
+    if listing and listing.has_trees and library_of(type(model)) != "sklearn":
+        assert isinstance(found, Opaque)
+        raise UnsupportedModelError(f"{found.reason} As it is, it cannot be exported.")
     if not isinstance(found, Scores) or marks:
         return unread
     # With many classes, these normalise a sigmoid of each score.

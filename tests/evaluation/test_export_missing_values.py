@@ -12,7 +12,7 @@ from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import PowerTransformer, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 import skpca_robust as sr
 
@@ -99,16 +99,16 @@ def test_a_row_on_the_threshold_gets_the_class_of_predict(inner, threshold):
     assert onnx_labels(model, rows, tie).tolist() == [1]
 
 
-def test_trees_that_would_send_a_missing_value_elsewhere_are_refused():
+@pytest.mark.parametrize("steps", [[], [StandardScaler()], [SimpleImputer()]], ids=str)
+def test_trees_send_a_missing_value_where_predict_does(steps):
     pytest.importorskip("skl2onnx")
-    rows = RNG.random((200, 100))
-    forest, y = RandomForestClassifier(3, max_depth=2, random_state=0), rows[:, 2] > 0.8
-    for model in (forest, make_pipeline(PowerTransformer(), forest)):
-        with pytest.raises(ValueError, match="Put a SimpleImputer before it"):
-            sr.to_onnx(model.fit(rows, y), rows)
-    model = make_pipeline(SimpleImputer(), forest).fit(rows, y)
-    gaps = np.where(RNG.random(rows.shape) < 0.3, np.nan, rows)
-    assert_array_equal(onnx_labels(model, rows, gaps), model.predict(gaps))
+    rng = np.random.default_rng(0)
+    rows = rng.random((200, 10))
+    forest = RandomForestClassifier(3, max_depth=4, random_state=0)
+    model = make_pipeline(*steps, forest).fit(rows, rows[:, 2] > 0.6)
+    holed = np.where(rng.random(rows.shape) < 0.3, np.nan, rows)
+    assert (model.predict(holed) != model.predict(rows)).any()
+    assert_array_equal(onnx_labels(model, rows, holed), model.predict(holed))
 
 
 def test_pixels_in_float32_are_proved_behind_a_reconstruction(digits):

@@ -49,9 +49,22 @@ def check_onnx(case, findings):
     labels = oracle.labels(rows)
     rows, labels = rows[~np.isnan(labels)], labels[~np.isnan(labels)].astype(int)
     feed = {one.name: _onnx_input(one, scored, rows) for one in session.get_inputs()}
-    differs = session.run(["label"], feed)[0].ravel() != oracle.classes[labels]
+    label, *others = session.run(None, feed)
+    differs = label != oracle.classes[labels]
     findings.outcomes.append("to_onnx: compared")
     _check_ties(oracle, rows[differs], "to_onnx", findings)
+    if case.plan.has_trees and not case.plan.has_front and others and len(rows):
+        _check_leaves(oracle, rows, others[0], findings)
+
+
+def _check_leaves(oracle, rows, probabilities, findings):
+    """With no step before the trees, no rounding can excuse another leaf."""
+    expected = oracle.model.predict_proba(oracle.scored.with_cells(rows).build())
+    if not (errors := abs(probabilities - expected).max(axis=1)).max() < 1e-6:
+        detail = (
+            f"at {oracle.scored.spell(rows[errors.argmax()])}, by {errors.max():.3g}"
+        )
+        findings.fault("to_onnx disagrees with predict_proba", detail)
 
 
 def _onnx_input(one, table, rows):
