@@ -26,9 +26,9 @@ class Number(Estimator):
     `dtype` is the coarsest in which the model has answered.
     """
 
-    def __init__(
-        self, parts: Parts, graph: Graph, sample: Rows, pos_label: Any
-    ) -> None:
+    is_first = False
+
+    def __init__(self, parts: Parts, graph: Graph, sample: Rows) -> None:
         super().__init__(parts)
         self.dtype, is_regressor = np.dtype("d"), graph.decision.is_regressor
         self.labels = None if is_regressor else graph.decision.labels
@@ -37,7 +37,6 @@ class Number(Estimator):
                 f"{parts.last} is no regressor, and no classifier of two classes, so it "
                 "has no single score. Fit it on one class against the rest."
             )
-        self.is_first = pos_label is not None and _position(pos_label, self.labels) == 0
         if isinstance(self.model, torch.nn.Module):
             self.method = _Outputs(graph.module, sample)
             self.is_probability = self.method.are_probabilities
@@ -84,13 +83,6 @@ class Number(Estimator):
         return np.c_[np.zeros(len(values)), values]
 
 
-def _position(label: Any, labels: Any) -> int:
-    if labels is None or label not in (known := labels.tolist()):
-        advice = "Leave it out." if labels is None else f"Use one of {known}."
-        raise ValueError(f"pos_label={label!r} is not a class of the model. {advice}")
-    return known.index(label)
-
-
 class _Outputs:
     """A bare module's one output, its second probability, or its second logit's lead."""
 
@@ -118,14 +110,12 @@ class _NoDecision(Decision):
         return scores.new_zeros(len(scores), dtype=torch.long)
 
 
-def convert_number(
-    graph: Graph, estimator: Any, sample: Rows, pos_label: Any
-) -> tuple[Graph, Number]:
+def convert_number(graph: Graph, estimator: Any, sample: Rows) -> tuple[Graph, Number]:
     """Return a graph whose second score, less its first, rises with the model's number.
 
     A threshold changes no number, so it is left out.
     """
-    number = Number(Parts.of(estimator), graph, sample, pos_label)
+    number = Number(Parts.of(estimator), graph, sample)
     number(sample)
     if graph.module is not None:
         graph.module.shift = 0.0

@@ -19,7 +19,7 @@ from ._comparison_result import ComparisonResult
 from ._metrics import check_weights
 from ._result import RobustnessResult
 from ._scorer import RobustnessScorer
-from ._worst_case import checked_y, output_metric
+from ._worst_case import check_not_regressor, checked_y, output_metric
 
 # Errors that can be raised again with another message.
 _PLAIN_ERRORS = (
@@ -145,6 +145,9 @@ def scorers_for(
     if not isinstance(shared.random_state, Integral):
         shared.random_state = draw_seed(shared.random_state)
     scorers = _scorers(shared, models, attack)
+    for name, model in models.items():
+        with naming(name):
+            check_not_regressor(shared, model)
     # Checked here, so that no model is blamed for them.
     check_sample_weight(sample_weight, len(checked_y(shared, y, Rows.of(X).data)))
     return scorers

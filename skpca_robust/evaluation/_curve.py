@@ -12,7 +12,7 @@ from ._blocks import Budgets
 from ._evaluation import Evaluation
 from ._metrics import check_weights
 from ._scorer import RobustnessScorer
-from ._worst_case import WorstCase
+from ._worst_case import WorstCase, check_not_regressor
 
 
 @own_autograd_state()
@@ -110,6 +110,7 @@ def _of_rows(
 ) -> np.ndarray:
     """Return the same from the rows that keep their label."""
     estimator, X, y, sample_weight = data
+    check_not_regressor(scorer, estimator)
     evaluation = Evaluation(scorer, largest, estimator, X, y)
     weights = check_weights(sample_weight, len(evaluation.y), evaluation.rows)
     metric = scorer._metric(evaluation.y[evaluation.rows], weights)

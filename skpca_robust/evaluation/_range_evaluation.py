@@ -45,9 +45,9 @@ class RangeEvaluation(BlockRanger):
     """One fitted model, one table, and the settings of a `RobustnessScorer`.
 
     `threat` has the largest radii that will be used. `labels` has the two classes, and is
-    None for a regressor. The score is that of `pos_label`, or else of the second. Only if
-    it `may_regress` is a regressor taken, or a bare module with one output taken for one.
-    If it `may_search`, an unlisted model is searched under the default attack too.
+    None for a regressor. The score is the second's, unless `number.is_first` is set. Only
+    if it `may_regress` is a bare module with one output taken for a regressor. If it
+    `may_search`, an unlisted model is searched under the default attack too.
     """
 
     @own_autograd_state()
@@ -59,7 +59,6 @@ class RangeEvaluation(BlockRanger):
         X: Any,
         may_regress: bool = True,
         may_search: bool = False,
-        pos_label: Any = None,
     ) -> None:
         check_range_attack(attack := settings.attack)
         self.settings, self.budgets = settings, budgets(threat.norm, threat.eps)
@@ -71,7 +70,7 @@ class RangeEvaluation(BlockRanger):
         setting = Setting(region, self.budgets, table, self.rows, np.arange(2), device)
         is_blind = is_search(attack) and not effort
         graph = convert(estimator, table, is_blind, may_regress)
-        graph, self.number = convert_number(graph, estimator, sample, pos_label)
+        graph, self.number = convert_number(graph, estimator, sample)
         self.labels, self.link = self.number.labels, None
         if is_blind:
             predictor = Predictor.searched(graph, setting, SEARCH)

@@ -27,7 +27,7 @@ def score_range(
     The score is the model's `predict_proba` of its second class, or else its
     `decision_function`, or a regressor's `predict`. The ends are exact for a linear
     model, and for trees within an effort. They are bounded for a ReLU network, and
-    searched for the rest: see :doc:`/score_ranges`.
+    searched for the rest: see :doc:`/worst_case_scores`.
 
     Parameters
     ----------

@@ -36,7 +36,7 @@ from ._metrics import (
 )
 from ._range_evaluation import check_range_attack
 from ._result import RobustnessResult
-from ._worst_case import WorstCase
+from ._worst_case import WorstCase, check_not_regressor
 
 
 @saved_by_name
@@ -68,7 +68,7 @@ class RobustnessScorer:
         rows. "roc_auc", "average_precision" and "recall" with `max_fpr` rank two classes,
         with attacking positives at their lowest score and attacking negatives at their
         highest. "neg_mean_absolute_error" and "neg_root_mean_squared_error" take each
-        prediction at its furthest from the target. See :doc:`/worst_case_metrics`.
+        prediction at its furthest from the target. See :doc:`/worst_case_scores`.
     pos_label : label or None, default=None
         The positive class, for recall and the rankings. None is the threat's one attacking
         class, or else 1 if the labels are 0 and 1, or -1 and 1.
@@ -291,6 +291,7 @@ class RobustnessScorer:
     def _run(
         self, estimator: Any, X: Any, y: Any, sample_weight: Any, keeps_rows: bool
     ) -> RobustnessResult:
+        check_not_regressor(self, estimator)
         evaluation = Evaluation(self, threat_of(self), estimator, X, y)
         rows, limits = evaluation.rows, evaluation.budgets
         y = evaluation.y[rows]

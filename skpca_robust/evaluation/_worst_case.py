@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..convert._graph import role_of
+from ..convert._original import Parts
 from ..convert._recoding import as_named
 from ..data._labels import check_known, check_labels, check_targets
 from ..threat._threat import Threat
@@ -21,6 +23,16 @@ from ._result import RobustnessResult
 def checked_y(scorer: Any, y: Any, rows: Any) -> np.ndarray:
     """Return the labels or the targets, as the scorer's metric takes them."""
     return (check_targets if scorer.metric in ERRORS else check_labels)(y, rows)
+
+
+def check_not_regressor(scorer: Any, estimator: Any) -> None:
+    """Refuse a regressor under a classifier's metric, and name the ones that it takes."""
+    last = Parts.of(estimator).last
+    if scorer.metric not in ERRORS and role_of(last) == "regressor":
+        raise ValueError(
+            f"{last} is a regressor, and not a classifier with one label for each row, as "
+            f"metric={scorer.metric!r} needs. Use one of {[*ERRORS]}."
+        )
 
 
 def output_metric(scorer: Any, y: np.ndarray, weights: np.ndarray) -> Any:
@@ -70,16 +82,20 @@ class WorstCase:
         sample_weight: Any,
     ) -> None:
         self.scorer = scorer
+        check_not_regressor(scorer, estimator)
         self.ranges = ranges = RangeEvaluation(
             scorer, threat, estimator, X, may_regress=scorer.metric in ERRORS
         )
-        _check_kind(scorer.metric, ranges.labels)
+        if ranges.labels is not None and scorer.metric in ERRORS:
+            raise ValueError(
+                f"metric={scorer.metric!r} needs a regressor, and this is a classifier. To "
+                "judge its scores, use 'roc_auc' or 'average_precision'."
+            )
         y = checked_y(scorer, y, ranges.table.data)
         weights = check_weights(sample_weight, len(y), ranges.rows)
         self.y, self.kept = y[ranges.rows], weights > 0
         self.metric = output_metric(scorer, self.y[self.kept], weights[self.kept])
         self.falls = self.rises = np.ones(len(self.y), dtype=bool)
-        self.is_mirrored = False
         if isinstance(self.metric, Ranking):
             self._choose_ends(self.y[self.kept][self.metric.is_positive][0])
 
@@ -131,9 +147,10 @@ class WorstCase:
                 f"no score for. Keep to its classes, {labels.tolist()}."
             )
         attacking = labels[region.attacking(as_named(labels, region.classes or ()))]
-        attacks, is_second = np.isin(self.y, attacking), self.y == labels[1]
-        self.falls, self.rises = attacks & is_second, attacks & ~is_second
-        self.is_mirrored = bool(positive != labels[1])
+        attacks, is_positive = np.isin(self.y, attacking), self.y == positive
+        self.falls, self.rises = attacks & is_positive, attacks & ~is_positive
+        # 1 less the second probability would part rows that the first one ties.
+        self.ranges.number.is_first = bool(positive == labels[0])
 
     def _outputs(self, limits: Budgets | None, keeps_rows: bool) -> Outputs:
         ranges, is_error = self.ranges, self.ranges.labels is None
@@ -147,9 +164,9 @@ class WorstCase:
 
         def worse(low: np.ndarray, high: np.ndarray) -> np.ndarray:
             is_high = high - self.y > self.y - low if is_error else self.rises
-            return self._of_positive(np.where(is_high, high, low))
+            return np.where(is_high, high, low)
 
-        clean, attacked = self._of_positive(found.score), worse(found.low, found.high)
+        clean, attacked = found.score, worse(found.low, found.high)
         proved = None
         if found.proved_low is not None and found.proved_high is not None:
             proved = worse(found.proved_low, found.proved_high)
@@ -159,16 +176,6 @@ class WorstCase:
         nobody = np.zeros(len(clean), dtype=bool)
         X_adv = ranges.run(nobody, nobody, limits, "one").X_low if keeps_rows else None
         return Outputs(clean, clean, proved, X_adv, False)
-
-    def _of_positive(self, scores: np.ndarray) -> np.ndarray:
-        """Return the positive class's scores, from those of the second class."""
-        number = self.ranges.number
-        if not self.is_mirrored:
-            return scores
-        if not number.is_probability:
-            return -scores
-        # Rows that the model's own dtype cannot tell apart must stay tied.
-        return (1 - scores).astype(number.dtype).astype(np.float64)
 
     def _scores(self, found: Outputs) -> tuple[float, float]:
         attacked = self.metric(found.attacked[self.kept])
@@ -185,17 +192,4 @@ class WorstCase:
         bounds = found.attacked if found.proved is None else found.proved
         return math.isclose(
             self.metric(bounds[self.kept], True), attacked, rel_tol=1e-12
-        )
-
-
-def _check_kind(metric: str, labels: np.ndarray | None) -> None:
-    if labels is None and metric not in ERRORS:
-        raise ValueError(
-            f"metric={metric!r} needs a classifier, and this is a regressor. Use one of "
-            f"{[*ERRORS]}."
-        )
-    if labels is not None and metric in ERRORS:
-        raise ValueError(
-            f"metric={metric!r} needs a regressor, and this is a classifier. To judge its "
-            "scores, use 'roc_auc' or 'average_precision'."
         )

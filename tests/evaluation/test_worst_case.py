@@ -294,7 +294,7 @@ def test_bad_settings_are_refused_when_the_scorer_is_built(params, message):
 @pytest.mark.parametrize(
     ("metric", "model", "y", "message"),
     [
-        ("roc_auc", REGRESSOR, Y, "needs a classifier"),
+        ("roc_auc", REGRESSOR, Y, "is a regressor"),
         ("accuracy", REGRESSOR, TARGET, "neg_mean_absolute_error"),
         ("accuracy", REGRESSOR, TARGET.round(), "neg_mean_absolute_error"),
         (ERRORS[0], CLASSIFIER, TARGET, "needs a regressor"),
