@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..graph._criterion import Criterion
 from ..graph._heads import DenseHead
+from ..threat._ball import weigh
 from ._linear import OWN_ROUNDING, LinearBounds
 
 _MOST_COLUMNS, _BLOCK_VALUES = 8, 2**18
@@ -81,9 +82,16 @@ def _bound(
         radius = left.relu() ** (1 / power)
     sides = (low - nearest).maximum(-radius), (high - nearest).minimum(radius)
     box = replace(ball, radius=radius, low=sides[0], high=sides[1])
+    is_outside = radius[:, 0] == 0
+    if ball.rules is not None:
+        normals = ball.rules.widened(low)
+        # More room is safe, and a ball holds its own centre.
+        room = ball.rules.room - weigh(normals, nearest) + ball.rules.tolerance
+        is_outside |= (-box.loose_support(-normals) > room).any(dim=1)
+        box = box.under(replace(ball.rules, room=room.relu()))
     part = replace(model, origin=origin_at(nearest), error=bounds.errors[0][rows])
     bound = LinearBounds(part, box, bounds.first).margins(criterion)[:, 0]
     point = ball.shrink((low + high) / 2)
     head = DenseHead(model.layers, passes=model.passes)
     margin = criterion(head.forward(origin_at(point))[-1])
-    return bound.masked_fill(radius[:, 0] == 0, -torch.inf), point, margin
+    return bound.masked_fill(is_outside, -torch.inf), point, margin

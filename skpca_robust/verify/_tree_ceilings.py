@@ -80,7 +80,8 @@ class _RowMaximum(_RowSearch):
         """Return the best of the other cells that the ball may meet, and the sure ones."""
         unsure, found = -np.inf, list[tuple[float, np.ndarray]]()
         # New solutions are sorted in among the old, so all are looked at again.
-        for solution in map(search.get_solution, range(search.num_solutions())):
+        solutions = map(search.get_solution, range(search.num_solutions()))
+        for solution in self._judged(solutions) if self._has_moves else solutions:
             is_enough = found and (
                 solution.output < found[0][0] - tie or len(found) == _MOST_TIES
             )
