@@ -8,6 +8,7 @@ import torch
 from tqdm.auto import tqdm
 
 from ..attacks._blind import attack_within_rule
+from ..attacks._by_parts import certify_by_parts
 from ..attacks._registry import Context, is_default, is_search, make_attack
 from ..graph._claim import Level, UnsupportedModelError
 from ..graph._criterion import OtherClass
@@ -127,6 +128,8 @@ class BlockEvaluator:
                 return np.zeros_like(proved)
             margins = predictor.margins(batch, predictor.decision.tolerance).cpu()
             holds, u = self._certify(*checked, margins)
+            if predictor.is_bisected and self.effort and not holds.all():
+                holds[~holds] = self._bisect(trial, np.flatnonzero(~holds), found)
             proved[trial.rows[~holds.numpy()]] = False
             if not self.family.has_gradients:
                 self._confirm(trial, u, found)
@@ -135,6 +138,17 @@ class BlockEvaluator:
                 # alone.
                 self._confirm(trial, ball.round(u.to(self.device)), found)
         return proved
+
+    def _bisect(
+        self, trial: Trial, part: np.ndarray, found: Adversarials
+    ) -> torch.Tensor:
+        """Return which of these rows are proved by parts, and add counterexamples."""
+        where = trial.batch.take(part), trial.norm, trial.radius[part]
+        holds, u = certify_by_parts(
+            self.predictor, *where, self.family.certify, self.effort
+        )
+        self._confirm(Trial(trial.rows[part], trial.swaps[part], *where), u, found)
+        return holds
 
     def _trials(
         self,

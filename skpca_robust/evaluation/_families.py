@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..attacks._blind import attack_blindly, certify_by_enumeration, is_enumerable
-from ..attacks._by_solver import attack_trees, is_solvable
+from ..attacks._by_parts import attack_trees_by_parts
+from ..attacks._by_solver import is_solvable
 from ..attacks._margin import attack_linear, attack_network, attack_other
 from ..graph._check import check_layers, check_trees
 from ..graph._ops import Opaque
@@ -57,7 +58,7 @@ FAMILIES = {
     "network": Family(attack_network, efforts=(0, DEFAULT_EFFORT)),
     "convolutional": Family(attack_other, efforts=(0, DEFAULT_EFFORT)),
     "trees": Family(
-        attack_trees,
+        attack_trees_by_parts,
         check_trees,
         certify_trees,
         is_solvable,

@@ -20,7 +20,7 @@ from ..graph._affine import Affine, chain, compose, fold
 from ..graph._claim import UnsupportedModelError
 from ..graph._graph import Graph
 from ..graph._layers import is_dense, lower
-from ..graph._ops import Lookup, Opaque, walk
+from ..graph._ops import Derive, Lookup, Opaque, walk
 from ..graph._probing import with_gradient
 from ..graph._trace import Trace
 from ..graph._tracing import trace
@@ -56,6 +56,8 @@ def export(
     traced = trace(ops, rows, np.arange(rows.width))
     for op in (op for op in traced.opaque if not op.has_gradient):
         raise UnsupportedModelError(op.reason)
+    for op in (op for op in walk(ops) if isinstance(op, Derive) and traced.formulas):
+        raise _not_affine(op.source)
     monotone = [stage.step for stage in traced.paths.stages] if traced.paths else []
     for step in [*monotone[-1:], *(imputer for _, imputer in traced.markers.values())]:
         raise _not_affine(step)

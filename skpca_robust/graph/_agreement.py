@@ -11,6 +11,7 @@ import numpy as np
 
 from ..data._rows import Rows
 from ._affine import chain
+from ._intervals import enclose_all
 from ._ops import Bins, Derive, Fill, Linear, Lookup, Monotone, Op, Take
 
 
@@ -24,12 +25,26 @@ def is_near(real: np.ndarray, expected: np.ndarray, error: np.ndarray) -> bool:
     return not (np.abs(real - expected).reshape(-1, *error.shape) > error).any()
 
 
-def _copies(op: Take | Fill, given: Rows, output: Rows, error: np.ndarray) -> Any:
+def _copies(op: Op, given: Rows, output: Rows, error: np.ndarray) -> Any:
     expected = given.floats[:, inputs := op.origins(given.width)]
     is_kept = (inputs >= 0) & ~np.isnan(expected)
     if isinstance(op, Fill) and isinstance(op.marker, int | float | np.number):
         is_kept &= ~np.isclose(expected, op.marker, rtol=1e-3, atol=0)
     return (output.floats == expected)[is_kept].all()
+
+
+def _derived(op: Derive, given: Rows, output: Rows, error: np.ndarray) -> bool:
+    dtype = None if op.is_exact else op.precision(given, output)
+    results = enclose_all(op.formulas, given.floats, given.floats, dtype)
+    is_result = op.outputs >= given.width
+    low, high, may_be_missing = results.at(
+        np.s_[:, op.outputs[is_result] - given.width]
+    )
+    real = output.floats[:, is_result]
+    is_inside = np.where(
+        np.isfinite(real), (low <= real) & (real <= high), may_be_missing
+    )
+    return is_inside.all() and _copies(op, given, output, error)
 
 
 def _linear(op: Linear, given: Rows, output: Rows, error: np.ndarray) -> bool:
@@ -66,7 +81,7 @@ def _lookup(op: Lookup, given: Rows, output: Rows, error: np.ndarray) -> bool:
 _RULES: dict[type, Callable[..., Any]] = {
     Take: _copies,
     Fill: _copies,
-    Derive: _copies,
+    Derive: _derived,
     Linear: _linear,
     Monotone: _monotone,
     Bins: _bins,

@@ -1,10 +1,11 @@
 """The conversion check: compare a graph with the user's own model, and bound its rounding.
 
 Each column is largest at one end of the box, so the corners bound the rounding. The real
-steps are run on them, in the user's container and dtypes.
+steps are run on them, in the user's container and dtypes. Behind formulas that is not so,
+and an `Enclosure` bounds the rounding that a move adds to a row's own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,11 +20,14 @@ from ..data._rows import Rows
 from ..threat._ball import Ball
 from ._affine import chain, n_terms, rounding
 from ._cells import Cells
+from ._enclosure import Enclosure, LayerEnclosure, TreeEnclosure, surroundings
 from ._heads import DenseHead
+from ._intervals import LARGEST, Interval
 from ._local import LocalModel
 from ._network_model import NetworkModel
 from ._ops import Opaque
 from ._predictor import Batch, Predictor
+from ._refusals import answered
 from ._relaxed import ReluModel
 from ._trace import Trace
 from ._tracing import trace
@@ -47,9 +51,55 @@ def check_layers(
     predictor: NetworkModel, batch: Batch, model: LocalModel, ball: Ball
 ) -> tuple[ReluModel, Ball] | Opaque:
     """Return a model and a ball for a proof, with the real model's rounding in them."""
-    (stem, *_, slack), model = predictor.layers, predictor.in_layers(model)
-    errors = []
-    for corners in _corners(predictor, batch, ball, len(stem.offset)):
+    if predictor.preprocessing.traced.formulas:
+        return _whole(check_formulas(predictor, batch, model, ball))
+    model = predictor.in_layers(model)
+    found = _corners(predictor, batch, ball, len(predictor.layers.stem.offset))
+    if isinstance(error := _first_layer_error(predictor, model, found), Opaque):
+        return error
+    relaxed, ball = model.relaxed(ball)
+    total = relaxed.error + error
+    return replace(relaxed, error=total, slack=predictor.slack_on_cpu), ball
+
+
+def check_formulas(
+    predictor: NetworkModel | TreeModel, batch: Batch, model: Any, ball: Ball
+) -> Enclosure | Opaque:
+    """Return a model whose moves reach a formula, for proofs over parts of the ball."""
+    is_trees = isinstance(predictor, TreeModel)
+    width = 0 if isinstance(predictor, TreeModel) else len(predictor.layers.stem.offset)
+    found, own = list(_corners(predictor, batch, ball, width)), []
+    around = (
+        surroundings(predictor, batch, ball) if is_trees else model.paths.surroundings
+    )
+    for corners in found:
+        if fault := _fault_in_steps(corners.traced):
+            return fault
+        stages = corners.traced.formulas
+        if stages is None or not np.array_equal(stages.sources, around.stages.sources):
+            return _mismatch(*_sources(predictor))
+        own.append(stages)
+    stages = replace(around.stages, share=max(stages.share for stages in own))
+    around = replace(around, stages=stages, slack=np.hstack([s.slack for s in own]))
+    if isinstance(predictor, TreeModel):
+        trees = TreeEnclosure(predictor, batch, around)
+        return _fault_in_trees(predictor, trees.whole()[0], found) or trees
+    paths = replace(model.paths, surroundings=around)
+    model = replace(predictor.in_layers(model), paths=paths)
+    if isinstance(error := _first_layer_error(predictor, model, found), Opaque):
+        return error
+    return LayerEnclosure(predictor, batch, around, model, error)
+
+
+def _whole(checked: Enclosure | Opaque) -> tuple[Any, Ball] | Opaque:
+    return checked if isinstance(checked, Opaque) else checked.whole()
+
+
+def _first_layer_error(
+    predictor: NetworkModel, model: LocalModel, found: Iterable[_Corners]
+) -> Tensor | Opaque:
+    (stem, *_, slack), errors = predictor.layers, []
+    for corners in found:
         if fault := _fault_in_steps(traced := corners.traced):
             return fault
         real = stem(traced.features.floats).reshape(_N_CORNERS, len(corners.X), -1)
@@ -69,16 +119,15 @@ def check_layers(
             return _mismatch(*_sources(predictor), predictor.graph.last)
         if not _head_agrees(predictor, corners, model.head, first.flatten(0, 1), bound):
             return _mismatch(predictor.graph.last)
-    relaxed, ball = model.relaxed(ball)
-    total = relaxed.error + torch.cat(errors).cpu()
-    later = [(terms.to("cpu"), constant.cpu()) for terms, constant in predictor.slack]
-    return replace(relaxed, error=total, slack=later), ball
+    return torch.cat(errors).cpu()
 
 
 def check_trees(
     predictor: TreeModel, batch: Batch, model: Any, ball: Ball
 ) -> tuple[Cells, Ball] | Opaque:
     """Return the trees for a proof, with a range for each feature that mixes columns."""
+    if predictor.formulas:
+        return _whole(check_formulas(predictor, batch, model, ball))
     # First, since it names a column that can leave a step's domain, and the corners do not.
     loose = _relax_loose(predictor, batch, ball)
     found = list(_corners(predictor, batch, ball, predictor.width))
@@ -87,23 +136,33 @@ def check_trees(
             return fault
     cells = predictor.cells(batch, ball, _loose_ends(predictor, loose, found))
     around = cells
-    if len(predictor.loose) and ball.order != torch.inf:
+    if len(predictor.loose) and (ball.order != torch.inf or ball.rules is not None):
         # The corners lie outside such a ball, and so may their features.
         box = predictor.box(batch).ball(predictor.tensor(batch.X), "linf", ball.radius)
-        loose = _relax_loose(predictor, batch, box)
+        loose = _relax_loose(predictor, batch, box.under(None))
         around = predictor.cells(batch, box, _loose_ends(predictor, loose, found))
+    return _fault_in_trees(predictor, around, found) or (cells, ball)
+
+
+def _fault_in_trees(
+    predictor: TreeModel, around: Cells, found: list[_Corners]
+) -> Opaque | None:
     for corners in found:
         features = corners.traced.features
         copies = corners.rows.cpu().repeat(_N_CORNERS)
         at = around[copies]
         values = _as_variables(predictor, corners, at)
-        point = np.c_[values, features.floats[:, predictor.loose]]
+        loose = features.floats[:, predictor.loose]
+        if predictor.formulas:
+            ends = loose.T.clip(-LARGEST, LARGEST)
+            loose = predictor.loose_ends(Interval(ends, ends, np.isnan(ends)))[0]
+        point = np.c_[values, loose]
         if ((point < at.low) | (point > at.high)).any():
             return _mismatch(*_sources(predictor) or [predictor.graph.last])
         at = replace(at, low=point, high=point)
         if not _totals_agree(predictor, at, features, corners.table):
             return _mismatch(predictor.graph.last)
-    return cells, ball
+    return None
 
 
 def _as_variables(predictor: TreeModel, corners: _Corners, at: Cells) -> np.ndarray:
@@ -176,9 +235,13 @@ def _corners(
         low, high = (
             predictor.stored(part, side[chosen]) for side in (ball.low, ball.high)
         )
-        values = np.array(
-            [low, high, np.where(np.add.outer(rows, pattern) % 2, high, low)]
-        )
+        is_high = np.add.outer(rows, pattern) % 2
+        values = np.array([low, high, np.where(is_high, high, low)])
+        if steps.traced.formulas:
+            ends = values[2], np.where(is_high, low, high)
+            values = np.array(
+                [*(answered(predictor, part, end) for end in ends), part.X]
+            )
         table = batch.table.take(np.tile(rows, _N_CORNERS))
         table = table.with_numbers(
             threat.movable, np.concatenate(values), threat.is_integer

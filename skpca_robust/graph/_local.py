@@ -11,7 +11,7 @@ from ..data._rows import Rows
 from ..threat._ball import Ball
 from ._affine import chain
 from ._heads import DenseHead, Head
-from ._paths import STRAIGHT, Straight
+from ._paths import STRAIGHT, Relaxation, Straight
 from ._relaxed import ReluModel
 from ._sparse import affine, for_search, in_float64
 
@@ -58,6 +58,10 @@ class LocalModel:
 
     def relaxed(self, ball: Ball) -> tuple[ReluModel, Ball]:
         """Return a model and a ball, on the CPU, that reach all that these do."""
+        return self.enclosed(self.paths.relax(ball))
+
+    def enclosed(self, relaxation: Relaxation) -> tuple[ReluModel, Ball]:
+        """Do so with this enclosure of the paths. An error that has no bound is inf."""
         assert isinstance(self.head, DenseHead)
 
         def exact(values: Tensor) -> Tensor:
@@ -68,15 +72,19 @@ class LocalModel:
             (in_float64(weight), exact(bias)) for weight, bias in self.head.layers
         ]
         passes = [None if mask is None else mask.cpu() for mask in self.head.passes]
-        ball, *parts = self.paths.relax(ball)
+        ball, *parts = relaxation
         gain, shift, error = (None if part is None else exact(part) for part in parts)
         if shift is None or error is None:
             error = torch.zeros_like(origin)
         else:
             origin = origin + chain(shift, factors)
-            error = chain(error, [factor.abs() for factor in factors])
+            is_unbounded = error.isinf().any(dim=1, keepdim=True)
+            error = chain(error.nan_to_num(0, 0), [factor.abs() for factor in factors])
+            error = error.masked_fill(is_unbounded, torch.inf)
         radius, low, high = map(exact, (ball.radius, ball.low, ball.high))
-        ball = replace(ball, radius=radius, low=low, high=high, step=None)
+        ball = replace(ball, radius=radius, low=low, high=high, step=None).under(
+            ball.rules
+        )
         device = self.origin.device
         model = ReluModel(origin, factors, layers, error, gain, (), device, passes)
         return model, ball

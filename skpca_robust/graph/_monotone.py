@@ -1,8 +1,8 @@
 """Increasing functions of single raw columns, computed by the steps themselves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Stage:
     `positions` says where those stand in `template`, an input of the step, and
     `labels` which raw columns they come from. Where the rows' dtypes may give the step
     another precision than `dtype`, it errs by up to ``slack * (|output| + shift)``.
+    The coarsest is its `precision`.
 
     For bins, the values are the step's output times `sums`, and come from the inputs at
     `owners`.
@@ -35,24 +36,62 @@ class Stage:
     shift: Any = 0.0
     sums: Factor | None = None
     owners: np.ndarray | None = None
+    precision: np.dtype = field(default=np.dtype("d"))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        is_missing = np.isnan(values)
-        # Every listed step takes a half.
-        rows: np.ndarray = np.full((len(values), self.template.width), 0.5, self.dtype)
         try:
-            with np.errstate(all="ignore"):
-                rows[:, self.positions] = np.where(is_missing, 0.5, values)
-                output = self.step.estimator.transform(like(self.template.data, rows))
+            result = self.unchecked(values)
         except ValueError as error:
             raise self._undefined(values, np.nanargmin(values)) from error
-        if self.sums is not None:
-            result = Rows(output).numbers() @ self.sums
-            return np.where(is_missing[:, self.owners], np.nan, result)
-        result = Rows(output).numbers(self.positions)
-        if not (is_finite := np.isfinite(result) | is_missing).all():
-            raise self._undefined(values, is_finite.argmin())
+        if self.sums is None:
+            is_finite = np.isfinite(result) | np.isnan(values)
+            if not is_finite.all():
+                raise self._undefined(values, is_finite.argmin())
+        return result
+
+    def unchecked(self, values: np.ndarray) -> np.ndarray:
+        """Return what the step gives, finite or not, and NaN for a missing value."""
+        is_missing = np.isnan(values)
+        result = self._transform(np.where(is_missing, 0.5, values))
+        is_missing = is_missing if self.sums is None else is_missing[:, self.owners]
         return np.where(is_missing, np.nan, result)
+
+    def at_missing(self) -> np.ndarray:
+        """Return what the step makes of missing values: NaN if it keeps or refuses them."""
+        try:
+            return self._transform(np.full((1, len(self.inputs)), np.nan))[0]
+        except ValueError:
+            return np.full(len(self.outputs), np.nan)
+
+    def part(self, is_chosen: np.ndarray) -> Self:
+        """Return it for some of its inputs."""
+        if is_chosen.all():
+            return self
+        is_given, sums, owners = is_chosen, None, None
+        if self.sums is not None and self.owners is not None:
+            is_given = is_chosen[self.owners]
+            sums = self.sums[:, np.flatnonzero(is_given)]
+            owners = (is_chosen.cumsum() - 1)[self.owners[is_given]]
+        return replace(
+            self,
+            positions=self.positions[is_chosen],
+            inputs=self.inputs[is_chosen],
+            outputs=self.outputs[is_given],
+            labels=[self.labels[i] for i in np.flatnonzero(is_chosen)],
+            shift=np.broadcast_to(self.shift, is_given.shape)[is_given],
+            sums=sums,
+            owners=owners,
+        )
+
+    def _transform(self, values: np.ndarray) -> np.ndarray:
+        # Every listed step takes a half.
+        rows: np.ndarray = np.full((len(values), self.template.width), 0.5, self.dtype)
+        with np.errstate(all="ignore"):
+            rows[:, self.positions] = values
+            output = Rows(self.step.estimator.transform(like(self.template.data, rows)))
+        if self.sums is not None:
+            return output.numbers() @ self.sums
+        return output.numbers(self.positions)
 
     def _undefined(self, values: np.ndarray, entry: Any) -> ValueError:
         return ValueError(
@@ -98,9 +137,9 @@ class MonotonePaths:
         return len(set(self.sources)) == len(self.sources)
 
 
-def needed_stages(stages: Sequence[Stage], paths: np.ndarray) -> list[Stage]:
+def needed_stages(stages: Sequence[Any], paths: np.ndarray) -> list[Any]:
     """Return the stages that `paths` depend on, in order."""
-    needed: list[Stage] = []
+    needed: list[Any] = []
     for stage in reversed(stages):
         if np.isin(stage.outputs, paths).any():
             needed.insert(0, stage)

@@ -33,12 +33,15 @@ class NetworkModel(Predictor):
     Attacks follow dense layers by hand, and any other network through its own module.
     """
 
+    needs_finite = True
+
     def __init__(self, graph: Graph, setting: Setting, steps: Preprocessing) -> None:
         super().__init__(graph, setting, steps)
         features = steps.traced.features
         features.refuse_text()
         check_finite(features.numbers())
-        self.has_jumps = bool(steps.traced.paths)
+        self.has_jumps = bool(steps.traced.paths or steps.traced.formulas)
+        self.is_bisected = bool(steps.traced.formulas)
         head: DenseHead | ModuleHead
         if graph.layers and is_dense(graph.layers):
             stem, head = self.layers.stem, self._head
@@ -94,7 +97,9 @@ class NetworkModel(Predictor):
     ) -> tuple[LocalModel, Ball]:
         """Return the scores as a function of `u`, and the set of `u`, in float64."""
         _, ball = super().around(batch, norm, radius)
-        paths = self.preprocessing.paths(batch.threat, self.tensor(batch.X), ball)
+        paths = self.preprocessing.paths(
+            batch.threat, self.tensor(batch.X), ball, batch.table
+        )
         return replace(
             self.model, origin=batch.origin, paths=paths, table=batch.table
         ), ball
@@ -122,6 +127,11 @@ class NetworkModel(Predictor):
             for pair, (weight, bias) in zip(slack, later, strict=True)
         )
         return [(self.matrix(t), self.tensor(c)) for t, c in pairs if any(slack)]
+
+    @property
+    def slack_on_cpu(self) -> list[tuple[Any, Tensor]]:
+        """The same, where proofs run."""
+        return [(terms.to("cpu"), constant.cpu()) for terms, constant in self.slack]
 
     @cached_property
     def ranking(self) -> Ranking:

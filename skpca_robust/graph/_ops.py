@@ -240,6 +240,11 @@ class Derive(Op):
         """Give no input back from a formula."""
         return np.where(self.outputs < width, self.outputs, -1)
 
+    def reads(self, width: int) -> np.ndarray:
+        """Return the inputs that some formula reads."""
+        columns = {j for formula in self.formulas for j in formula.columns()}
+        return np.array(sorted(j for j in columns if j < width), int)
+
 
 @dataclass(frozen=True, eq=False)
 class Max(Op):

@@ -39,6 +39,8 @@ def unlisted_origins(
                 continue  # The model refuses such a row, so it is no origin.
         tried = {value: taken.pop(value) for value in unseen or () if value in taken}
         is_varied = len(np.unique([*tried.values()], axis=0)) > 1
+        # On other rows, a formula may tell apart what it does not on this one.
+        is_varied |= position in steps.traced.coupled
         if unseen is None or is_varied or position in steps.traced.unlisted.spelled:
             reason = (
                 f"Column {swaps.columns.label(position)!r} could come from any value that "

@@ -55,7 +55,7 @@ class Straight:
 
     def keeps_maximiser(self, ball: Ball) -> bool:
         """Whether a linear function of the paths is largest at the linear maximiser."""
-        return ball.order == torch.inf or ball.step is None
+        return ball.step is None or (ball.order == torch.inf and ball.rules is None)
 
     def linearised(self) -> Self:
         """Return a quick stand-in, which autograd can follow."""
@@ -159,7 +159,7 @@ class LocalPaths(Straight):
         return slope.new_zeros(self.low.shape).index_add_(1, sources, gradient * slope)
 
     def keeps_maximiser(self, ball: Ball) -> bool:
-        return not self.needs_local_slopes
+        return not self.needs_local_slopes and ball.rules is None
 
     def linearised(self) -> Self:
         return replace(self, gain=self.gain.float(), is_linearised=True)
@@ -191,7 +191,8 @@ class LocalPaths(Straight):
         sources = self.transforms.sources
         share = least.new_tensor(np.bincount(sources)[sources] ** (1 / ball.order))
         low, high = (self._by_path(side) / share for side in (ball.low, ball.high))
-        box = replace(ball, low=low, high=high)
+        rules = ball.rules if self._is_in_order else None
+        box = replace(ball, low=low, high=high).under(rules)
         return Relaxation(
             box, self.gain * share, (most + least) / 2, (most - least) / 2
         )

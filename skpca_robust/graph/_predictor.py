@@ -26,6 +26,7 @@ from ._criterion import OtherClass
 from ._graph import Graph
 from ._ops import Opaque
 from ._preprocessing import Preprocessing
+from ._refusals import answered
 from ._swaps import MAX_LISTED
 
 _N_SAMPLED, _LEAST_LEVELS = 64, 16
@@ -89,6 +90,10 @@ class Predictor:
     has_jumps = True
     # Whether the steps need to run only once at the corners of a proof.
     trusts_chain = False
+    # Whether its scores mean nothing once a feature is missing.
+    needs_finite = False
+    # Whether a proof gains by cutting a row's box, as it does behind formulas.
+    is_bisected = False
 
     def __init__(self, graph: Graph, setting: Setting, steps: Preprocessing) -> None:
         self.graph, self.threat, self.device = graph, setting.threat, setting.device
@@ -261,7 +266,11 @@ class Predictor:
     ) -> np.ndarray:
         """Return the movable values after these moves, as stored and within any rules."""
         values = batch.threat.perturb(batch.X, u, norm, radius, self.has_jumps)
-        return batch.threat.obeying(batch.X, values)
+        return self.answered(batch, batch.threat.obeying(batch.X, values))
+
+    def answered(self, batch: Batch, values: np.ndarray) -> np.ndarray:
+        """Undo the moves that the model refuses, unless a proof rests on trying each."""
+        return values if self.is_enumerable else answered(self, batch, values)
 
     def _labels_of_moves(self, batch: Batch, moved: Rows) -> np.ndarray:
         """Predict, but for rows that both the model and the user's rule refuse."""
@@ -346,5 +355,6 @@ class LocalPredictor:
         """Return the model's own scores, after moves within the box."""
         batch, threat = self.batch, self.batch.threat
         values = threat.moved(batch.X, u.numpy(force=True))
+        values = self.predictor.answered(batch, values)
         moved = batch.table.with_numbers(threat.movable, values, threat.is_integer)
         return u.new_tensor(self.predictor.scores(moved))

@@ -21,6 +21,8 @@ from ..threat._reach import ROUNDING
 from ..threat._region import Region
 from ._affine import compose, is_diagonal
 from ._batches import mixes_rows
+from ._formula_paths import FormulaPaths, Surroundings
+from ._formula_stages import FormulaStages
 from ._ops import Fill, Op, Opaque, run, walk
 from ._paths import STRAIGHT, LocalPaths, Straight, Stretched
 from ._source import Source
@@ -54,11 +56,12 @@ class Preprocessing:
         self.traced = self._trace(table, classifier, is_searched)
         self.factors = self.traced.factors
         self.opaque = self._unlisted_dtypes(table) + self.traced.opaque
-        if not self.traced.paths:
+        if not (self.traced.paths or self.traced.formulas):
             scale = sparse.diags_array(threat.scale, format="csr")
             self.factors = compose([scale], self.factors)
         if is_diagonal(first := self.factors[0]) and (first.diagonal() == 1).all():
             self.factors = self.factors[1:]
+        self._limits: Any = np.inf
         self.unshown: list[Any] = []
         self._add_unlisted_categories(table)
         self._complete_categories(table, is_searched)
@@ -91,6 +94,11 @@ class Preprocessing:
         """The swaps of categories that the threat allows."""
         return Swaps(self.steps, self.traced, self.threat)
 
+    @cached_property
+    def _path_stages(self) -> FormulaStages:
+        assert self.traced.formulas is not None
+        return self.traced.formulas.only(self.traced.formulas.outputs)
+
     @property
     def blocking(self) -> Opaque | None:
         """The first op that no move can be followed through."""
@@ -108,13 +116,37 @@ class Preprocessing:
             X[X[:, index] == marker, index] = np.nan
         return X
 
-    def paths(self, threat: Region, X: Tensor, ball: Ball) -> Straight:
-        """Return the monotone paths around these movable values, under their threat."""
+    def paths(
+        self, threat: Region, X: Tensor, ball: Ball, table: Rows | None = None
+    ) -> Straight:
+        """Return the paths around these movable values. Formulas need their `table` too."""
+        if self.traced.formulas:
+            assert table is not None
+            stages, values = self._path_stages, X.double().numpy(force=True)
+            around = Surroundings(
+                stages, threat, values, stages.start(table, values), ball
+            )
+            return FormulaPaths(around, np.arange(len(values)), self._limits)
         if paths := self.traced.paths:
             return LocalPaths.around(paths, threat, X, ball)
         if np.count_nonzero(threat.shares):
             return Stretched(X.new_tensor(threat.scale / self.threat.scale))
         return STRAIGHT
+
+    def limit_formulas(self, table: Rows) -> None:
+        """Let no formula change by more than its range in the table.
+
+        Near a pole it has no bound, and one such row would make training diverge.
+        """
+        if self.traced.formulas:
+            stages = self._path_stages
+            ends = []
+            for _, block in table.blocks():
+                values = stages.start(block, self.numbers(block))[stages.outputs]
+                ends += [np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)]
+            width = np.fmax.reduce(ends) - np.fmin.reduce(ends)
+            is_limited = (stages.sources[stages.outputs] < 0) & (width > 0)
+            self._limits = np.where(is_limited, width, np.inf)
 
     def check_threat(self, table: Rows | None) -> None:
         """Refuse a threat that is weaker than was meant; by the rows too, if given."""
@@ -144,15 +176,16 @@ class Preprocessing:
 
     def _refuse_markers_as_bounds(self, table: Rows) -> None:
         threat, ops = self.threat, list(walk(self.steps))
-        if not len(named := np.unique(threat.limits[threat.limits >= 0])):
+        if not len(named := threat.limiting):
             return
         markers = {op.marker for op in ops if isinstance(op, Fill)}
         markers.update(*(op.markers for op in ops if isinstance(op, Opaque)))
         values = threat.numbers(table, named)
         for marker in [m for m in markers if isinstance(m, Real)]:
             for position in named[(values == marker).any(axis=0)]:
+                role = "a bound" if position in threat.limits else "in a rule"
                 raise ValueError(
-                    f"Column {threat.columns.label(position)!r} is a bound, and holds "
+                    f"Column {threat.columns.label(position)!r} is {role}, and holds "
                     f"{marker}, which an imputer takes for missing. List it in "
                     "Threat(missing=...), or it would hold those rows still."
                 )

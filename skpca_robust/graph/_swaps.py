@@ -184,7 +184,10 @@ class Swaps:
             swaps = np.full((len(owners), len(self.groups)), KEEP)
             swaps[np.arange(len(owners)), owners] = codes
             copies = self.apply(row.take(np.zeros_like(owners)), swaps)
-            return sparse.csr_array(run(self.steps, copies).matrix())
+            matrix = sparse.csr_array(run(self.steps, copies).matrix())
+            # A formula may have no value for a category.
+            np.nan_to_num(matrix.data, copy=False)
+            return matrix
 
         owners, codes = self.owners, self.ends
         parts = [

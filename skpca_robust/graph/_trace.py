@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data._rows import Rows
+from ._formula_stages import FormulaStages
 from ._monotone import MonotonePaths
 from ._ops import Factor, Opaque
 from ._source import Source
@@ -17,8 +18,9 @@ class Trace:
     """How the features answer to the mutable raw columns.
 
     When the movable columns change by `delta`, the features change by ``delta @
-    factors[0] @ factors[1] ...``. With `paths`, their change stands in
-    place of `delta`. Swaps of categories add to that, each on its own.
+    factors[0] @ factors[1] ...``. With `paths`, or with `formulas` if a move reaches one,
+    the change of their outputs stands in place of `delta`. Swaps of categories add to that,
+    each on its own, unless they are `coupled`.
 
     Attributes
     ----------
@@ -27,6 +29,9 @@ class Trace:
     values, columnwise
         For each feature that is an increasing function of one movable column, the index
         of its value, and else -1; and those functions.
+    derived, growth
+        With `formulas`: the index of a value for each feature that moves; and what bounds
+        the features' terms, for a change of 1 in each path.
     categories, markers, centres
         By raw column: what its encoders know; the value that an imputer takes for
         missing, with that imputer (under -1, if an earlier step changed the column);
@@ -55,6 +60,9 @@ class Trace:
     features: Rows = field(init=False)
     factors: tuple[Factor, ...] = ()
     paths: MonotonePaths | None = None
+    formulas: FormulaStages | None = None
+    derived: np.ndarray = field(init=False)
+    growth: Factor = None
     values: np.ndarray = field(init=False)
     columnwise: MonotonePaths = field(init=False)
     tags: np.ndarray = field(init=False)

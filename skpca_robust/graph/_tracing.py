@@ -9,10 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from ..data._frames import as_objects
-from ..data._rounding import function_rounding, unit_rounding
+from ..data._rounding import function_rounding, rounding_factor, unit_rounding
 from ..data._rows import Rows
 from ._affine import compose, rounding
 from ._agreement import agrees, is_near
+from ._intervals import enclose_all
 from ._monotone import MonotonePaths, Stage, needed_stages
 from ._ops import (
     Bins,
@@ -30,6 +31,7 @@ from ._ops import (
     run,
 )
 from ._probing import kept_columns, probe_step
+from ._recording import Recorder
 from ._signal import FIXED, Signal, selector
 from ._trace import Trace
 from ._trees import Trees
@@ -64,7 +66,7 @@ def trace(
     result = Trace(dense_width=table.width)
     if earlier:
         result.precisions, result.opaque = {**earlier.precisions}, [*earlier.opaque]
-    tracer = _Tracer(result, table, movable, n_copies, is_searched)
+    tracer = _Tracer(result, table, movable, groups, n_copies, is_searched)
     # A whole step may end between two floats, and is then stored as either.
     stored = np.where(table.dtypes == "f", unit_rounding("f"), unit_rounding("d"))
     error = tracer.magnitudes(table) * (stored * (tags["value"] >= 0))
@@ -72,19 +74,41 @@ def trace(
     tracer.consume(signal)
     tracer.listen(classifier, signal)
 
-    result.values, sources = signal.tags["value"], np.array(tracer.sources, int)
-    values = result.values[result.values >= 0]
-    stages = needed_stages(tracer.stages, values)
+    recorder = tracer.recorder
+    is_derived = recorder.is_derived(signal.tags["value"])
+    result.values = np.where(is_derived, -1, signal.tags["value"])
+    values, sources = result.values[result.values >= 0], np.array(recorder.sources, int)
+    stages = needed_stages(recorder.plain, values)
     result.columnwise = MonotonePaths(stages, values, sources[values])
     result.features, result.error = signal.table, signal.error
     result.tags = signal.tags
     result.size = np.maximum(signal.size, tracer.magnitudes(signal.table))
+    if recorder.feeds:
+        _finish_formulas(result, tracer, signal, steps)
+        return result
     paths, result.factors = signal.merged()
-    if stages := needed_stages(tracer.stages, paths):
+    if stages := needed_stages(recorder.plain, paths):
         result.paths = MonotonePaths(stages, paths, sources[paths])
     else:
         result.factors = compose((selector(paths, len(movable)),), result.factors)
     return result
+
+
+def _finish_formulas(
+    result: Trace, tracer: "_Tracer", signal: Signal, steps: Sequence[Op]
+) -> None:
+    paths, result.factors, result.growth = signal.terms(np.arange(signal.table.width))
+    if not len(paths):
+        # Every pass wants a path, if only one that reaches nothing.
+        paths, result.growth = (
+            np.zeros(1, int),
+            sparse.csr_array((1, signal.table.width)),
+        )
+        result.factors = (result.growth,)
+    moving = np.flatnonzero(signal.moves)
+    result.derived = np.full(signal.table.width, -1)
+    result.derived[moving] = tracer.recorder.read(signal, moving, steps)
+    result.formulas = tracer.recorder.stages(paths, len(signal.error), tracer.share)
 
 
 class _Tracer:
@@ -95,6 +119,7 @@ class _Tracer:
         result: Trace,
         table: Rows,
         movable: np.ndarray,
+        groups: Sequence[np.ndarray],
         n_copies: int,
         is_searched: bool,
     ) -> None:
@@ -102,12 +127,17 @@ class _Tracer:
         self.may_widen = bool(np.isin(table.dtypes[movable], NARROW).any())
         self.widens_all = table.dtypes[0] in "bBhHiI" and not table.is_frame
         self.is_searched = is_searched
-        self.stages: list[Stage] = []
-        # For each value, the movable column that it is a function of.
-        self.sources = list(range(len(movable)))
+        self.movable, self.recorder = movable, Recorder(len(movable))
+        self.swapped = {j for group in groups for j in group.tolist()}
+        # The way from the raw rows to the op at hand, and the rounding of all affine ops.
+        self.route: tuple[Op | Branch, ...] = ()
+        self.share = 0.0
 
-    def follow(self, ops: Sequence[Op], signal: Signal) -> Signal:
+    def follow(
+        self, ops: Sequence[Op], signal: Signal, route: Sequence[Op | Branch] = ()
+    ) -> Signal:
         for index, op in enumerate(ops):
+            self.route = (*route, *ops[:index])
             op, given, is_reached = (
                 op.on(signal.table),
                 signal.table,
@@ -164,7 +194,7 @@ class _Tracer:
         copies = sizes.reshape(self.n_copies, -1, table.width)
         return np.nan_to_num(copies.max(axis=0), copy=False, posinf=0)
 
-    def take(self, op: Take, signal: Signal, output: Rows) -> Signal:
+    def take(self, op: Take | Derive, signal: Signal, output: Rows) -> Signal:
         return signal.select(output, op.origins(signal.table.width))
 
     def fill(self, op: Fill, signal: Signal, output: Rows) -> Signal:
@@ -183,10 +213,16 @@ class _Tracer:
                 )
         filled = signal.select(output, op.origins(signal.table.width))
         filled.tags["is_filled"] |= op.marker is not None
-        return filled
+        if self.recorder.hides_missing(signal, op.flags):
+            self._bar_proof(
+                f"{op.source} marks missing values in a weighted formula, where a move may "
+                "make one. Impute before the weights."
+            )
+        return self.recorder.fill(op, signal, filled)
 
     def join(self, op: Join, signal: Signal, output: Rows) -> Signal:
         parts: list[Signal] = []
+        route = self.route
         for branch in op.branches:
             start = sum(len(part.tags) for part in parts)
             inputs = branch.take.positions(signal.table)
@@ -202,7 +238,7 @@ class _Tracer:
                 own = output.select(start + np.arange(branch.width or 0))
                 parts.append(self._fixed(branch.source, own))
                 continue
-            if not len((part := self.follow(branch.ops, part)).tags):
+            if not len((part := self.follow(branch.ops, part, (*route, branch))).tags):
                 continue
             parts.append(part if branch.weight == 1 else self._weigh(branch, part))
             if self.n_copies > 1:
@@ -230,7 +266,7 @@ class _Tracer:
         # A computed function may fall short of increasing by a few roundings.
         error = function_rounding(dtype) * (self.magnitudes(output) + op.shift)
         tags = self._stage(op, op.shift, signal, output, dtype)
-        if op.jumps and self.stages[-1].slack:
+        if op.jumps and self._is_unsure(output, dtype):
             self._bar_proof(
                 f"{op.source} jumps at a threshold, in a precision that the dtypes of X "
                 "leave open. Cast X to float64."
@@ -244,21 +280,46 @@ class _Tracer:
         tags = signal.tags[op.inputs]
         is_moved = tags["value"] >= 0
         bins = op.upper_bins[is_moved[op.upper_bins]]
-        paths = len(self.sources) + np.arange(len(bins))
-        self.sources += [self.sources[value] for value in tags["value"][bins]]
-        stage = self._plain_stage(op, signal, paths)
+        stage = self._plain_stage(op, signal, self.recorder.like(tags["value"][bins]))
         owners = np.searchsorted(stage.positions, op.inputs[bins])
-        self.stages.append(replace(stage, sums=op.at_least(bins), owners=owners))
+        stage = replace(stage, sums=op.at_least(bins), owners=owners)
+        paths = self.recorder.increasing(stage)
         tags["is_raw"], tags["value"] = False, -1
         tags["is_pure"] &= ~is_moved
         crossings = selector(bins, output.width) - selector(bins - 1, output.width)
         error = np.zeros((len(signal.error), output.width))
-        factors = (crossings.T.tocsr(),)
-        return Signal(output, tags, paths, factors, error + is_moved, error)
+        matrix, size = crossings.T.tocsr(), error + is_moved
+        return Signal(output, tags, paths, (matrix,), size, error, lambda: abs(matrix))
 
     def derive(self, op: Derive, signal: Signal, output: Rows) -> Signal:
-        unlisted = Opaque(f"{op.source} is opaque.", is_unlisted=True, source=op.source)
-        return self.opaque(unlisted, signal, output)
+        """Make a path of each result that a move reaches."""
+        width, read = signal.table.width, op.reads(signal.table.width)
+        self.consume(given := signal.select(signal.table, read))
+        movers = given.tags["mover"]
+        # A column that mixes others may hold any that has been read.
+        is_mixed = (given.is_mutable & ~given.tags["is_pure"]).any()
+        self.result.coupled |= self.swapped & (
+            self.result.read if is_mixed else {*movers}
+        )
+        dtype = None if op.is_exact else self._enter(op, signal, output)
+        if dtype == "e" and given.is_mutable.any():
+            self._bar_proof(f"{op.source} multiplies in float16. Cast X to float64.")
+        tags = self.recorder.derive(op, signal, self.route, dtype)
+        # A pure column whose mover is swapped is taken to keep still between swaps.
+        is_masked = (tags["value"] >= 0) & np.isin(tags["mover"], [*self.swapped])
+        tags["mover"][is_masked] = self.movable[sorted(self.recorder.feeds)[:1]]
+
+        columns = np.flatnonzero(op.outputs >= width)
+        tags = tags[results := op.outputs[columns] - width]
+        error = np.zeros((len(signal.error), len(columns)))
+        if (is_fixed := tags["value"] < 0).any() and (dtype or given.error.any()):
+            # No move changes these, though their rounding may vary.
+            values = signal.table.floats[: len(error)]
+            ends = values - signal.error, values + signal.error
+            bounds = enclose_all(op.formulas, *ends, dtype).at(np.s_[:, results])
+            is_bounded = is_fixed & ~bounds.may_be_missing
+            np.subtract(bounds.high, bounds.low, out=error, where=is_bounded)
+        return self.take(op, signal, output).restarted(columns, tags, error)
 
     def lookup(self, op: Lookup, signal: Signal, output: Rows) -> Signal:
         encoded = np.array(op.encoded, int)
@@ -343,8 +404,10 @@ class _Tracer:
         )
         tags = np.full(output.width, FIXED)
         tags["mover"] = signal.tags["mover"].max()
-        factors = compose(signal.factors, factors)
-        return Signal(output, tags, signal.paths, factors, size, error)
+        self.share += sum(rounding_factor(f.shape[0], dtype) for f in factors)
+        self.share += (len(factors) + 1) * rounding_factor(3, dtype)
+        factors, growth = compose(signal.factors, factors), signal.grown(factors)
+        return Signal(output, tags, signal.paths, factors, size, error, growth)
 
     def _learn_categories(
         self, op: Op, categories: Mapping[int, list[Any]], signal: Signal
@@ -378,18 +441,21 @@ class _Tracer:
     ) -> np.ndarray:
         """Record an op that maps each column alone, and return its output's tags."""
         tags, moves = signal.tags.copy(), signal.tags["value"] >= 0
-        outputs = len(self.sources) + np.arange(moves.sum())
-        self.sources += [self.sources[value] for value in tags["value"][moves]]
-        tags["is_raw"], tags["value"][moves] = False, outputs
-        stage = self._plain_stage(op, signal, outputs)
-        if dtype != "d" and (self.may_widen or (output.dtypes != dtype.char).any()):
-            shift = np.abs(np.nan_to_num(np.broadcast_to(shift, output.width)[moves]))
-            self.stages.append(
-                replace(stage, slack=function_rounding(dtype), shift=shift)
-            )
+        stage = self._plain_stage(op, signal, self.recorder.like(tags["value"][moves]))
+        shift = np.abs(np.nan_to_num(np.broadcast_to(shift, output.width)[moves]))
+        stage = replace(stage, shift=shift, precision=dtype)
+        if self._is_unsure(output, dtype):
+            stage = replace(stage, slack=function_rounding(dtype))
         else:
-            self.stages.append(replace(stage, dtype=dtype))
+            stage = replace(stage, dtype=dtype)
+        tags["is_raw"], tags["value"][moves] = False, self.recorder.increasing(stage)
         return tags
+
+    def _is_unsure(self, output: Rows, dtype: np.dtype) -> bool:
+        """Whether other rows' dtypes may give a step another precision."""
+        return dtype != "d" and bool(
+            self.may_widen or (output.dtypes != dtype.char).any()
+        )
 
     def _bar_proof(self, reason: str) -> None:
         self.result.opaque.append(Opaque(reason, has_gradient=True))

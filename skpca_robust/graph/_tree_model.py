@@ -17,6 +17,7 @@ from ._cells import Cells, Splits
 from ._claim import Level
 from ._gaps import unfolded
 from ._graph import Graph
+from ._intervals import LARGEST, Interval
 from ._ops import Opaque, run
 from ._predictor import Batch, LocalPredictor, Predictor, Setting
 from ._preprocessing import Preprocessing
@@ -77,6 +78,10 @@ class TreeModel(Predictor):
         moves = chain(np.ones((1, factors[0].shape[0])), factors)[0] > 0
         self.loose = np.setdiff1d(np.flatnonzero(moves), self._straight)
         self.is_sampled = bool(len(self.loose))
+        self.formulas = traced.formulas and traced.formulas.only(
+            traced.derived[self.loose]
+        )
+        self.is_bisected = bool(self.formulas) and self.is_sampled
         self.best = Level.PROVED if len(self.loose) else Level.EXACT
         self._set_constant(base)
         self._range = np.full((2, len(self.threat.movable)), np.nan)
@@ -165,7 +170,28 @@ class TreeModel(Predictor):
         is_barred = (snapped < threat.low) | (snapped > threat.high)
         is_barred |= (snapped == threat.holes[:, None]).any(axis=0)
         is_barred |= moves * threat.direction < 0
-        return np.where(is_within & ~is_barred, snapped, values)
+        snapped = np.where(is_within & ~is_barred, snapped, values)
+        return self.answered(batch, threat.obeying(X, snapped))
+
+    def answered(self, batch: Batch, values: np.ndarray) -> np.ndarray:
+        """Keep every move where one point must stand for its cell."""
+        return super().answered(batch, values) if len(self.loose) else values
+
+    def loose_ends(self, bounds: Interval) -> np.ndarray:
+        """Return the ends of two variables for each loose feature, behind formulas.
+
+        Splits that send a missing value left test the first, in which it is -inf. The
+        others test the second, in which it is inf.
+        """
+        low, high, may_be_missing = (part.T for part in bounds)
+        high, is_missing = np.minimum(high, np.nextafter(LARGEST, 0)), np.isnan(low)
+        low = np.minimum(low, high)
+        lows = np.where(may_be_missing, -np.inf, low), np.where(is_missing, np.inf, low)
+        highs = (
+            np.where(is_missing, -np.inf, high),
+            np.where(may_be_missing, np.inf, high),
+        )
+        return np.array([np.hstack(lows), np.hstack(highs)])
 
     def cells(self, batch: Batch, ball: Ball, loose: Any = None) -> Cells:
         """Return the trees over a box around the ball, with the `loose` features' ends."""
@@ -223,6 +249,10 @@ class TreeModel(Predictor):
         variables[self.loose] = len(threat.movable) + np.arange(len(self.loose))
         variable = np.where(nodes.left < 0, -1, variables[nodes.feature])
         cut = nodes.limit.copy()
+        if self.formulas:
+            is_loose = variable >= len(threat.movable)
+            variable += len(self.loose) * (is_loose & ~nodes.gap_goes_left)
+            cut[is_loose] = cut[is_loose].clip(-LARGEST, LARGEST)
         at = np.flatnonzero(np.isin(variable, range(len(threat.movable))))
         if self._paths.stages and len(at):
             cut[at] = self._raw_cuts(

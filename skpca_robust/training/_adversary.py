@@ -23,7 +23,7 @@ from ..graph._claim import UnsupportedModelError
 from ..graph._criterion import OtherClass
 from ..graph._heads import ModuleHead
 from ..graph._local import LocalModel
-from ..graph._ops import Factor
+from ..graph._ops import Factor, run
 from ..graph._paths import Straight
 from ..graph._preprocessing import Preprocessing
 from ..graph._ranking import Ranking
@@ -65,6 +65,8 @@ class Adversary:
         if preprocessing.blocking:
             raise UnsupportedModelError(preprocessing.blocking.reason)
         preprocessing.check_threat(None if is_private else table)
+        if not is_private:  # There, each row's gradient is clipped.
+            preprocessing.limit_formulas(table)
         # The user's rule sees a whole batch, so it could tie the rows together.
         self._heeds_rule = region.has_rule and not is_private
         self._hold(table, device, preprocessing.has_missing)
@@ -98,6 +100,8 @@ class Adversary:
         )
         self.box = Box(self.threat, self.raw.dtype, device, has_missing)
         self.table = table if self._heeds_rule else None
+        traced = preprocessing.traced
+        self._formula_rows = table if traced.formulas or traced.coupled else None
         self.codes = None
         if sum(preprocessing.swaps.sizes):
             # A category that the encoder does not know has no measured effect.
@@ -158,7 +162,8 @@ class Adversary:
         positions = np.linspace(0, len(self.raw) - 1, count).astype(int)
         rows = torch.from_numpy(positions).to(self.raw.device)
         ball = self.box[rows].ball(raw := self.raw[rows], norm, radius)
-        return ball, self.preprocessing.paths(self.threat[positions], raw, ball)
+        table = self._formula_rows and self._formula_rows.take(positions)
+        return ball, self.preprocessing.paths(self.threat[positions], raw, ball, table)
 
     def measure_swaps(self, row: Rows) -> None:
         """Find the effect of each category on this row, for all rows to share."""
@@ -193,6 +198,9 @@ class Adversary:
             codes = self.codes.index_select(0, rows)
             codes = codes if attacks is None else codes.where(attacks, MISSING)
             features, swaps = self._worst_swap(network, features, labels, codes)
+        table = self._formula_rows and self._formula_rows.take(rows.numpy(force=True))
+        if table and swaps.shape[1] and self.preprocessing.traced.coupled:
+            table, features, swaps = self._real_swaps(table, clean, swaps)
         raw = self.raw.index_select(0, rows)
         if not raw.shape[1]:
             if self.table is not None:
@@ -216,7 +224,7 @@ class Adversary:
                 ball = replace(ball, low=ball.low * attacks, high=ball.high * attacks)
             ball = ball.under(whole.rules)
             # The search follows the paths' mean slopes; the result is on the real ones.
-            paths = self.preprocessing.paths(threat, raw, ball)
+            paths = self.preprocessing.paths(threat, raw, ball, table)
             if ball.low.dtype != torch.float32:
                 ball = ball.to(torch.float32)
             slopes = LocalModel(
@@ -235,6 +243,24 @@ class Adversary:
                     self._within_rule(rows, swaps, features - clean, tries)
                 )
         return perturbed + [clean] * self.is_lopsided
+
+    def _real_swaps(
+        self, table: Rows, clean: Tensor, swaps: Tensor
+    ) -> tuple[Rows, Tensor, Tensor]:
+        """Run the steps on swapped rows: behind a formula, effects differ by row.
+
+        A swap that leaves a feature missing is not made.
+        """
+        steps, codes = self.preprocessing, swaps.numpy(force=True)
+        before, after = (
+            run(steps.steps, rows).numbers()
+            for rows in (table, steps.swaps.apply(table, codes))
+        )
+        is_made = np.isfinite(after).all(axis=1, keepdims=True)
+        effect = chain(np.where(is_made, after - before, 0), self._units)
+        codes = np.where(is_made, codes, KEEP)
+        features = clean + clean.new_tensor(effect)
+        return steps.swaps.apply(table, codes), features, swaps.new_tensor(codes)
 
     def _within_rule(
         self,

@@ -32,6 +32,12 @@ def private_attack(
 
 
 def _refuse_opaque_steps(adversary: Adversary) -> None:
+    for position in adversary.preprocessing.traced.coupled:
+        raise UnsupportedModelError(
+            f"A formula reads column {adversary.threat.columns.label(position)!r}, so what "
+            "its swaps do differs by row, and to measure that on a row is not private. "
+            "Leave that column out of mutable, or out of the formulas."
+        )
     for op in adversary.preprocessing.traced.opaque:
         raise UnsupportedModelError(
             f"{op.reason} To follow it by probing it near some of the rows is not private."

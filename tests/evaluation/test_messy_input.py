@@ -102,7 +102,7 @@ def test_a_rare_class_that_the_fit_lacked_counts_as_wrong():
 
 @pytest.mark.parametrize("attack", ["auto", "search"])
 def test_answers_that_are_not_labels(attack):
-    settings, y = {"objective": "binary", "verbose": -1}, (Y == "good") * 1
+    settings, y = {"objective": "regression", "verbose": -1}, (Y == "good") * 1
     booster = lightgbm.train(settings, lightgbm.Dataset(NUMBERS, y), 3)
     with pytest.raises(ValueError, match=r"not labels|not a classifier"):
         sr.RobustnessScorer(threat=THREAT, attack=attack)(booster, NUMBERS, y)

@@ -287,7 +287,7 @@ def test_wrappers_are_seen_through():
         [scalers.FunctionTransformer(np.abs), LogisticRegression()],
         [scalers.SplineTransformer(), LogisticRegression()],
         [scalers.OneHotEncoder(), LogisticRegression()],
-        [BaggingClassifier(n_estimators=3)],
+        [BaggingClassifier(SVC(), n_estimators=3)],
         [SVC(kernel="linear")],
         [SVC(kernel="linear", decision_function_shape="ovo")],
         [Ridge()],
