@@ -15,7 +15,6 @@ from ._scorer import RobustnessScorer
 from ._worst_case import WorstCase, check_not_regressor
 
 
-@own_autograd_state()
 def robustness_curve(
     estimator: Any,
     X: Any,
@@ -88,10 +87,18 @@ def robustness_curve(
     limits = [budgets(largest.norm, level) for level in levels.tolist()]
     if (np.diff(levels, axis=0) < 0).any():
         raise ValueError("With several norms, the radii in eps must grow together.")
-    curve = _of_rows if scorer._counts_rows else _of_outputs
-    scores = curve(scorer, largest, limits, estimator, X, y, sample_weight)
+    scores = scores_at(scorer, largest, limits, estimator, X, y, sample_weight)
     proved, attacked = scores[:, position.ravel()]
     return (proved, attacked) if certify else attacked
+
+
+@own_autograd_state()
+def scores_at(
+    scorer: RobustnessScorer, largest: Threat, limits: list[Budgets], *data: Any
+) -> np.ndarray:
+    """Return the proved and the attacked scores at growing radii, none past `largest`."""
+    curve = _of_rows if scorer._counts_rows else _of_outputs
+    return curve(scorer, largest, limits, *data)
 
 
 def _of_outputs(
