@@ -21,7 +21,7 @@ from ..threat._ball import Ball
 from ._affine import chain, n_terms, rounding
 from ._cells import Cells
 from ._enclosure import Enclosure, LayerEnclosure, TreeEnclosure, surroundings
-from ._heads import DenseHead
+from ._feature_bounds import affine_ends, relax_features
 from ._intervals import LARGEST, Interval
 from ._local import LocalModel
 from ._network_model import NetworkModel
@@ -191,14 +191,10 @@ def _relax_loose(
     predictor: TreeModel, batch: Batch, ball: Ball
 ) -> tuple[ReluModel, Ball] | None:
     """Return the features that mix columns as an affine model, if there are any."""
-    if not len(loose := predictor.loose):
+    if not len(predictor.loose):
         return None
-    steps, origin = predictor.preprocessing, batch.origin[:, loose]
-    factors = [predictor.tensor(f).to_dense() for f in steps.factors]
-    *first, final = factors or [torch.eye(batch.origin.shape[1]).to(origin)]
-    paths = steps.paths(batch.threat, predictor.tensor(batch.X), ball)
-    model = LocalModel(origin, [*first, final[:, loose]], DenseHead([]), paths)
-    return model.relaxed(ball)
+    rows = batch.threat, batch.X, batch.origin
+    return relax_features(predictor.preprocessing, *rows, predictor.loose, ball)
 
 
 def _loose_ends(
@@ -206,20 +202,8 @@ def _loose_ends(
 ) -> np.ndarray | None:
     if loose is None:
         return None
-    relaxed, ball = loose
-    error = relaxed.error + 2 * torch.tensor(
-        np.vstack([c.traced.error[:, predictor.loose] for c in found])
-    )
-    weights, ends = chain(relaxed.factors[0], relaxed.factors[1:]).T, []
-    size = max(1, BLOCK_SIZE // weights.numel())
-    for rows in torch.arange(len(relaxed.origin)).split(size):
-        gain = 1 if relaxed.gain is None else relaxed.gain[rows, None]
-        gradient = weights.expand(len(rows), -1, -1) * gain
-        ends.append(
-            torch.stack([way * ball[rows].support(way * gradient) for way in (-1, 1)])
-        )
-    reach = torch.cat(ends, dim=1) * (1 + 1e-9)
-    return (relaxed.origin + reach + torch.stack([-error, error])).numpy()
+    errors = np.vstack([c.traced.error[:, predictor.loose] for c in found])
+    return affine_ends(*loose, 2 * torch.tensor(errors))
 
 
 def _corners(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data._rows import Rows
+from ._affine import chain
 from ._formula_stages import FormulaStages
 from ._monotone import MonotonePaths
 from ._ops import Factor, Opaque
@@ -83,6 +84,14 @@ class Trace:
     precisions: dict[Any, np.dtype] = field(default_factory=dict)
     widest: int = 1
     dense_width: int = 1
+
+    @property
+    def moving(self) -> np.ndarray:
+        """The features that a movable number reaches."""
+        if self.formulas:
+            return np.flatnonzero(self.derived >= 0)
+        factors = [abs(factor) for factor in self.factors]
+        return np.flatnonzero(chain(np.ones((1, factors[0].shape[0])), factors)[0] > 0)
 
     def precision(self, key: Any, dtype: np.dtype) -> np.dtype:
         """Return the coarser of `dtype` and what was seen at this place before."""

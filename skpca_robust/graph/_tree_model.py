@@ -12,7 +12,6 @@ from ..threat._ball import Ball
 from ..threat._box import Box
 from ..threat._region import Region
 from ..threat._threat import ORDERS
-from ._affine import chain
 from ._cells import Cells, Splits
 from ._claim import Level
 from ._gaps import unfolded
@@ -74,9 +73,7 @@ class TreeModel(Predictor):
         self._straight = np.flatnonzero(traced.values >= 0)
         if len(self._paths.sides) > 1:
             self._straight = self._straight[:0]
-        factors = [abs(factor) for factor in traced.factors]
-        moves = chain(np.ones((1, factors[0].shape[0])), factors)[0] > 0
-        self.loose = np.setdiff1d(np.flatnonzero(moves), self._straight)
+        self.loose = np.setdiff1d(traced.moving, self._straight)
         self.is_sampled = bool(len(self.loose))
         self.formulas = traced.formulas and traced.formulas.only(
             traced.derived[self.loose]
