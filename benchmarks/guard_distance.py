@@ -31,7 +31,7 @@ REWORDING = sr.Threat(
 NETWORK = sr.RobustMLPClassifier((32,), max_epochs=15, random_state=0)
 # Each has its threat, or None for TabularBench's, and its number of rows of each class.
 CASES = {
-    "LightGBM, rewording": (LGBMClassifier(verbose=-1), REWORDING, 500),
+    "LightGBM, rewording": (LGBMClassifier(n_jobs=1, verbose=-1), REWORDING, 500),
     "logistic regression, rewording": (
         make_pipeline(StandardScaler(), LogisticRegression()),
         REWORDING,

@@ -9,6 +9,7 @@ better one, and write the report. It reads ``tables/url.csv`` in the folder that
 that TabularBench chose.
 """
 
+import html
 import os
 import tempfile
 from pathlib import Path
@@ -25,7 +26,9 @@ y = X.pop("is_phishing").map({0: "honest", 1: "phishing"})
 X_train, X_test, y_train, y_test = train_test_split(
     X, y, test_size=600, stratify=y, random_state=0
 )
-incumbent = LGBMClassifier(n_estimators=40, num_leaves=12, random_state=0, verbose=-1)
+incumbent = LGBMClassifier(
+    n_estimators=40, num_leaves=12, random_state=0, n_jobs=1, verbose=-1
+)
 incumbent.fit(X_train, y_train)
 
 # %%
@@ -61,4 +64,17 @@ for seed in range(2):
 # Write the page. It needs no network and no script, so it can go in an email.
 path = Path(tempfile.mkdtemp()) / "review.html"
 models = {"in production": incumbent, "retrained": better}
-print(sr.write_report(path, models, X_test, y_test, **settings))
+comparison = sr.write_report(path, models, X_test, y_test, **settings)
+print(comparison)
+sr.ComparisonDisplay.from_result(comparison)
+
+
+# %%
+# This is what the reviewer gets.
+class Preview:
+    def _repr_html_(self):
+        page = html.escape(path.read_text(encoding="utf-8"))
+        return f'<iframe srcdoc="{page}" width="100%" height="900"></iframe>'
+
+
+Preview()

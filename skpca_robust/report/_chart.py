@@ -13,7 +13,7 @@ from ..evaluation._wording import Wording
 from ._findings import SHARES, Curve
 
 # The plot's edges within the template's view box.
-_ACROSS, _UP = (76, 296), (176, 22)
+_ACROSS, _UP = (88, 388), (190, 22)
 
 
 def chart(curves: Mapping[Any, Curve], words: Wording) -> dict[str, Any]:
@@ -30,21 +30,16 @@ def chart(curves: Mapping[Any, Curve], words: Wording) -> dict[str, Any]:
     def heights(scores: np.ndarray) -> np.ndarray:
         return np.interp(sign * scores, ticks[[0, -1]], _UP).round(1)
 
-    def line(scores: np.ndarray | None) -> list[str]:
-        pairs = () if scores is None else zip(across, heights(scores), strict=True)
-        return [f"{x:g},{y:g}" for x, y in pairs]
-
     def marks(scores: np.ndarray) -> list[tuple[float, float, str]]:
         return [*zip(across, heights(scores), map(words.figure, scores), strict=True)]
 
     panels = [
         {
             "name": name,
-            "attacked": line(curve.attacked),
-            "proved": line(curve.proved),
-            "marks": marks(curve.attacked),
+            "attacked": marks(attacked),
+            "proved": [] if proved is None else marks(proved),
         }
-        for name, curve in curves.items()
+        for name, (attacked, proved) in curves.items()
     ]
     form = "{:.0%}" if words.in_points else "{:,.6g}"
     levels = zip(heights(sign * ticks), map(form.format, ticks), strict=True)

@@ -1,9 +1,11 @@
 """Measure one model: its score, its curve and its privacy."""
 
+import inspect
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -14,14 +16,14 @@ from ..convert._parse import parse
 from ..data._rows import Rows
 from ..data._text import printable
 from ..evaluation._compare import naming
-from ..evaluation._curve import robustness_curve
+from ..evaluation._curve import scores_at
 from ..evaluation._result import RobustnessResult
 from ..evaluation._scorer import RobustnessScorer
 from ..graph._claim import UnsupportedModelError
 from ..mechanisms._step import PrivateStep
 from ..privacy._report import PrivacyReport, privacy_report
 from ..threat._region import Region
-from ..threat._threat import SHORTHAND, budgets, threat_of
+from ..threat._threat import budgets, threat_of
 
 # The shares of the threat's radius on a curve.
 SHARES = np.linspace(0, 1, 5)
@@ -34,6 +36,13 @@ class Curve(NamedTuple):
     proved: np.ndarray | None
 
 
+class Caught(NamedTuple):
+    """A warning, and whether this library wrote it."""
+
+    warning: Warning
+    is_own: bool
+
+
 class Findings(NamedTuple):
     """All that is known of a model. `reason` says why it cannot be proved, if so."""
 
@@ -43,7 +52,7 @@ class Findings(NamedTuple):
     reason: str | None
     curve: Curve | None
     privacy: PrivacyReport | None
-    warnings: list[warnings.WarningMessage]
+    warnings: list[Caught]
 
 
 def examine(
@@ -71,7 +80,7 @@ def examine(
             lambda own: _curve(model, own, result, X, y, weights), scorer
         )
         bar.update()
-    return Findings(model, scorer, result, reason, curve, privacy, kept)
+    return Findings(model, scorer, result, reason, curve, privacy, [*kept.values()])
 
 
 def _proving_if_able(
@@ -102,30 +111,35 @@ def _curve(
 ) -> Curve | None:
     """Score the smaller radii; `result` has the largest. None if no number can move."""
     threat = threat_of(scorer)
-    radii = [radius for _, radius in budgets(threat.norm, threat.eps)]
-    if not (any(radii) and len(Region.of(threat, Rows.of(X)).movable)):
+    full = budgets(threat.norm, threat.eps)
+    if not (any(r for _, r in full) and len(Region.of(threat, Rows.of(X)).movable)):
         return None
-    names = {field.name for field in fields(scorer)} - {*SHORTHAND}
-    params = {name: getattr(scorer, name) for name in names}
-    eps = np.outer(SHARES[:-1], radii)
-    scores = robustness_curve(model, X, y, eps=eps, sample_weight=weights, **params)
-    proved, attacked = scores if scorer.certify else (None, scores)
+    # The threat is checked at its full radius: a smaller one may allow no whole step.
+    limits = [tuple((norm, share * r) for norm, r in full) for share in SHARES[:-1]]
+    proved, attacked = scores_at(scorer, threat, limits, model, X, y, weights)
     # An attack holds at all larger radii, and a proof at all smaller ones.
     attacked = np.minimum.accumulate([*attacked, result.attacked_score])
-    if proved is not None:
-        proved = np.maximum.accumulate([result.score, *proved[::-1]])[::-1]
-    return Curve(attacked, proved)
+    proved = np.maximum.accumulate([result.score, *proved[::-1]])[::-1]
+    return Curve(attacked, proved if scorer.certify else None)
 
 
 @contextmanager
-def _kept_warnings() -> Iterator[list[warnings.WarningMessage]]:
+def _kept_warnings() -> Iterator[dict[str, Caught]]:
     """Keep each warning once, whatever the filters are, and then raise it again."""
-    kept: list[warnings.WarningMessage] = []
+    kept: dict[str, Caught] = {}
+
+    def keep(warning: Any, *_: Any) -> None:
+        # A warning's own file name is that of any caller whom its `stacklevel` blames.
+        _, *frames = traceback.walk_stack(inspect.currentframe())
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+        author = next(m for m in modules if m not in ("warnings", "_py_warnings"))
+        kept[str(warning)] = Caught(warning, author.startswith("skpca_robust."))
+
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = keep  # type: ignore[assignment]
             yield kept
     finally:
-        kept += {str(each.message): each for each in caught}.values()
-        for each in kept:
-            warnings.warn(each.message, stacklevel=2)
+        for caught in kept.values():
+            warnings.warn(caught.warning, stacklevel=2)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -13,7 +12,9 @@ from ..data._frames import decoded
 from ..data._rows import Rows
 from ..data._text import printable
 from ..evaluation._comparison_result import ComparisonResult, lead_text
+from ..evaluation._metrics import positive_label
 from ..evaluation._result import score_text, wording
+from ..evaluation._scorer import RobustnessScorer
 from ..evaluation._wording import rate_text
 from ..plot._changed_columns import ChangedColumnsDisplay
 from ..threat._threat import threat_of
@@ -30,7 +31,6 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_LIBRARY = Path(__file__).parents[1]
 
 
 def render(
@@ -58,6 +58,7 @@ def render(
         models=models,
         metric=result.metric,
         words=words,
+        positive=_positive(first.scorer, y[result.rows]),
         threat=threat,
         sentences=str(threat).split("\n- "),
         chart=chart(curves, words) if curves else None,
@@ -72,6 +73,16 @@ def render(
     )
 
 
+def _positive(scorer: RobustnessScorer, y: np.ndarray) -> Any:
+    """Return the class that the metric looks for, if it has one."""
+    if scorer.metric not in ("recall", "roc_auc", "average_precision"):
+        return None
+    labels, named = np.unique(y).tolist(), scorer._pos_label()
+    if scorer.metric == "roc_auc" and named is None:
+        return labels[-1]
+    return positive_label(scorer.metric, labels, named)
+
+
 def _model(
     found: Findings, table: Rows, y: np.ndarray, n_examples: int
 ) -> dict[str, Any]:
@@ -80,11 +91,11 @@ def _model(
     columns = map(column_name, changed.columns)
     # Other code may quote a cell in its warning.
     notes = [
-        str(each.message)
-        if n_examples or Path(each.filename).is_relative_to(_LIBRARY)
+        str(warning)
+        if n_examples or is_own
         else "Other code gave a warning, which is left out since it may quote a row."
-        for each in found.warnings
-        if issubclass(each.category, UserWarning)
+        for warning, is_own in found.warnings
+        if isinstance(warning, UserWarning)
     ]
     return {
         "result": result,

@@ -56,7 +56,7 @@ def steps_of(model: Any) -> list[str]:
 def seeds_of(model: Any) -> list[str]:
     """Return the seed of each step that was given one."""
     seeds = (
-        f"{type(step.estimator).__name__} {seed}"
+        f"{seed} for {type(step.estimator).__name__}"
         for step in parse(model).walk(unfitted=True)
         if isinstance(seed := getattr(step.estimator, "random_state", None), Integral)
     )

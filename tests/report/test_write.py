@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder
 
@@ -94,7 +95,11 @@ def test_an_example_is_a_row_beside_its_change(write):
 
 
 def tell_tale(rows):
-    warnings.warn(f"Odd value {np.asarray(rows)[0, 0]:.6g}", stacklevel=1)
+    # One of these blames a file of this library.
+    for level in range(1, 12):
+        warnings.warn(
+            f"Odd value {np.asarray(rows)[0, 0]:.6g} ({level})", stacklevel=level
+        )
     return rows
 
 
@@ -170,9 +175,44 @@ def test_each_metrics_curve_runs_from_its_clean_score_to_its_attacked_one(
     for row, curve in zip(page.rows[1:3], page.curves, strict=True):
         assert row[1] == curve[0] != curve[-1]
         assert curve[-1] in row[2]
-    assert ("Lower is better" in page.text) == is_error
+    assert ("A lower" in page.text) == is_error != ("A higher" in page.text)
     assert ("False-positive rate" in page.text) == (params["metric"] == "recall")
     assert "Row " in page.text
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "params", [{}, {"metric": "roc_auc"}], ids=["labels", "scores"]
+)
+def test_a_curve_stays_flat_until_a_whole_step_fits(write, params):
+    rows, y = np.arange(40.0)[:, None] % 4, np.arange(40) % 4 // 2
+    threat = sr.Threat(eps=1, bounds=None, integer=[0])
+    page, _ = write({"a": line([1], -1.5)}, rows, y, threat, **params)
+    whole, fallen = ("1.000", "0.500") if params else ("100.0%", "50.0%")
+    assert page.curves == [[whole] * 4 + [fallen]]
+    assert "Warning" not in page.text
+
+
+@pytest.mark.parametrize("params", [{"metric": "recall"}, {"metric": "roc_auc"}])
+def test_the_positive_class_is_named(write, params):
+    y = np.where(Y, "fine", "bad")
+    models = {"a": LogisticRegression().fit(X, y)}
+    assert (
+        "rows of class “bad”" in write(models, y=y, pos_label="bad", **params)[0].text
+    )
+
+
+def test_a_range_that_is_left_open_shows_both_its_ends(write):
+    model = MLPClassifier((30, 30), solver="lbfgs", random_state=0)
+    rows = X / [0.1, 1000]
+    model.fit(rows[:60], Y[:60])
+    threat = sr.Threat(eps=1.5, bounds=None)
+    page, found = write({"a": model}, rows[:20], Y[:20], threat, metric="roc_auc")
+    result = found.results["a"]
+    assert result.certified_score < result.attacked_score
+    assert "a: proved within a range" in page.text
+    assert "exact" not in page.text.lower()
+    assert page.words.count(f"{result.certified_score:.3f}") == 1
 
 
 def test_swaps_alone_have_no_curve_and_several_norms_have_one(write):
@@ -201,13 +241,13 @@ def test_a_private_model_has_its_report_and_the_page_claims_none(write, seed):
 def test_the_largest_radius_is_scored_once_and_progress_shows(
     write, monkeypatch, capsys
 ):
-    radii, real = [], _findings.robustness_curve
+    radii, real = [], _findings.scores_at
 
-    def curve(*args, eps, **params):
-        radii.extend(eps.ravel())
-        return real(*args, eps=eps, **params)
+    def scores_at(scorer, threat, limits, *data):
+        radii.extend(radius for ((_, radius),) in limits)
+        return real(scorer, threat, limits, *data)
 
-    monkeypatch.setattr(_findings, "robustness_curve", curve)
+    monkeypatch.setattr(_findings, "scores_at", scores_at)
     write()
     assert (radii, capsys.readouterr().err) == ([0, 0.25, 0.5, 0.75] * 2, "")
     write(verbose=1)
