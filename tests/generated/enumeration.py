@@ -4,6 +4,8 @@ from itertools import combinations, product
 
 import numpy as np
 
+from .linear_rules import onto_rules
+
 N_MIXTURES = 24
 MAX_ROWS = 600
 MAX_GRID, MAX_STEPS = 3000, 6
@@ -117,7 +119,7 @@ def _to_surface(reach, row, headings, norm, eps):
 
 def _settled(reach, row, moves):
     """Round moves as they will be stored, and keep those that are inside the threat."""
-    table = reach.table
+    table, moves = reach.table, onto_rules(reach, row, moves)
     moves = np.where(reach.is_integer, row + np.trunc(moves - row), moves)
     inward = table.towards(moves, row)
     nearest = table.stored(moves)

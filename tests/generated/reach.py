@@ -32,6 +32,7 @@ class Reach:
         self.is_integer = np.isin(positions, fields["integer"] or [])
         self.shares, self.rule = np.array(each("relative", 0.0)), fields["valid"]
         self.transitions = fields["transitions"] or {}
+        self.rules = fields["rules"] or []
         is_listed = isinstance(fields["missing"], list)
         missing = (
             [fields["missing"]] * len(positions)
@@ -55,10 +56,13 @@ class Reach:
     def attacks(self, label):
         return self.classes is None or label in self.classes
 
+    def known(self, row):
+        return np.where(row == self.holes, np.nan, row)
+
     def around(self, row):
         """Return it with the units and the bounds of one row."""
         own = copy(self)
-        values = np.where(row == self.holes, np.nan, row)
+        values = self.known(row)
         floor, ceiling = np.where(self.limits < 0, np.nan, values[self.limits])
         own.low = np.fmax(self.low, np.minimum(floor, row))
         own.high = np.fmin(self.high, np.maximum(ceiling, row))
@@ -129,6 +133,11 @@ class Reach:
             "makes or fills a marker": (
                 changed & ((rows == self.holes) | (row == self.holes))
             ).any(axis=1),
+            "breaks a linear rule": np.any(
+                [rule.excess(self.known(row), rows) > 0 for rule in self.rules]
+                or [np.zeros(len(rows), bool)],
+                axis=0,
+            ),
             "breaks the rule": changed.any(axis=1)
             & bool(self.rule)
             & ~obeys(self.rule or [0] * 3, row, rows),

@@ -5,6 +5,7 @@ import numpy as np
 import skpca_robust as sr
 
 from .containers import FRAMES
+from .linear_rules import draw_rules
 
 REACHES = [1.0, 0.3, 3.0, 0.01, 10.0]  # in a column's own units
 WHOLE_REACHES = [1.0, 2.0, 3.0, 2.5, 0.5]  # in steps
@@ -159,6 +160,7 @@ FIELDS = {
     "relative": _relative,
     "missing": _missing,
     "transitions": _transitions,
+    "rules": draw_rules,
     "valid": _valid,
 }
 NAMING_COLUMNS = [
@@ -221,6 +223,7 @@ def make_threat(draw, table, fields):
         }
         for group, swaps in (fields["transitions"] or {}).items()
     } or None
+    fields["rules"] = fields["rules"] and [*map(str, fields["rules"])]
     if rule := fields["valid"]:
         fields["valid"] = lambda X, changed: obeys(
             rule, table.read(X), table.read(changed)
