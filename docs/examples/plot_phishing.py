@@ -66,7 +66,7 @@ path = Path(tempfile.mkdtemp()) / "review.html"
 models = {"in production": incumbent, "retrained": better}
 comparison = sr.write_report(path, models, X_test, y_test, **settings)
 print(comparison)
-sr.ComparisonDisplay.from_result(comparison)
+_ = sr.ComparisonDisplay.from_result(comparison)
 
 
 # %%
