@@ -14,6 +14,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pandas as pd
 from lightgbm import LGBMClassifier
 from sklearn.base import clone
@@ -66,7 +67,8 @@ path = Path(tempfile.mkdtemp()) / "review.html"
 models = {"in production": incumbent, "retrained": better}
 comparison = sr.write_report(path, models, X_test, y_test, **settings)
 print(comparison)
-_ = sr.ComparisonDisplay.from_result(comparison)
+sr.ComparisonDisplay.from_result(comparison)
+plt.show()
 
 
 # %%
