@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import VotingClassifier
+from sklearn.ensemble import BaggingClassifier, VotingClassifier
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import SGDClassifier
 from sklearn.model_selection import FixedThresholdClassifier
@@ -15,6 +15,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from ..graph._claim import UnsupportedModelError
 from ..graph._ops import Op, Opaque
+from ..graph._source import Source
 from ..graph._trees import Trees
 from ._graph import classifier_of
 from ._original import Parts
@@ -91,11 +92,15 @@ class Calibration(NamedTuple):
 
 
 class Vote(NamedTuple):
-    """A weighted mean of the members' probabilities, or if it `is_hard`, their labels."""
+    """A weighted mean of the members' probabilities, or if it `is_hard`, their labels.
+
+    If there are `features`, each member gets an array of its own columns.
+    """
 
     members: Sequence[Served]
     weights: np.ndarray
-    is_hard: bool
+    is_hard: bool = False
+    features: Sequence[np.ndarray] = ()
 
 
 def serve(estimator: Any) -> tuple[Parts, Served]:
@@ -114,6 +119,13 @@ def serve(estimator: Any) -> tuple[Parts, Served]:
 def as_transformer(step: Step) -> Any:
     """Return it where one that also predicts would not be taken for a classifier."""
     return make_pipeline(step.estimator, FunctionTransformer())
+
+
+def splits_off_missing(step: Source) -> bool:
+    """Whether it holds one of scikit-learn's trees with an infinite threshold."""
+    inner = (part.estimator for part in parse(step.estimator).walk())
+    trees = (model.tree_ for model in inner if hasattr(model, "tree_"))
+    return any(np.isinf(tree.threshold).any() for tree in trees)
 
 
 def _served(tree: Step) -> Served:
@@ -135,13 +147,18 @@ def _head(step: Step) -> tuple[Any, Sequence[str]]:
     found, marks = classifier_of(step)
     if isinstance(found, Module):
         return found, [PROBABILITIES]
+    listing = listing_of("classifier", type(model))
+    # Leaves that were scaled add up otherwise, and so would break a tie otherwise.
+    is_sum = isinstance(found, Trees) and not found.is_reweighted
+    is_bagged = listing and isinstance(model, BaggingClassifier) and not is_sum
+    if is_bagged and (vote := _bagging(step)):
+        return vote, [PROBABILITIES]
     if isinstance(found, Trees):
         ranks_probabilities = (
             library_of(type(model)) != "sklearn" or found.link == "vote"
         )
         return Forest(found, ranks_probabilities), [PROBABILITIES, SCORES]
     # skl2onnx has no converter for another library's booster.
-    listing = listing_of("classifier", type(model))
     if listing and listing.has_trees and library_of(type(model)) != "sklearn":
         assert isinstance(found, Opaque)
         raise UnsupportedModelError(f"{found.reason} As it is, it cannot be exported.")
@@ -213,3 +230,13 @@ def _vote(step: Step) -> Vote | None:
     given = np.ones(len(model.estimators)) if model.weights is None else model.weights
     weights = dict(zip(model.named_estimators_, given, strict=True))
     return Vote(members, np.array([weights[name] for name in names], float), is_hard)
+
+
+def _bagging(step: Step) -> Vote | None:
+    model, name = step.estimator, joined(step.name, "estimator")
+    members = [_served(parse(member, name)) for member in model.estimators_]
+    for member in members:
+        has_all_classes = len(member.last.estimator.classes_) == len(model.classes_)
+        if not (member.head and PROBABILITIES in member.methods and has_all_classes):
+            return None
+    return Vote(members, np.ones(len(members)), features=model.estimators_features_)

@@ -21,16 +21,10 @@ from tests.convert.examples import UNITS, X, Y
 from .serving import assert_agrees, assert_transforms, network, serve
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-STOCK = preprocessing.PowerTransformer, preprocessing.QuantileTransformer
 NEW = X * np.random.default_rng(1).uniform(0.5, 1.5, X.shape)
 PRIVATE = {"epsilon": 50, "random_state": 0}
 TRANSFORMERS = [
-    *(
-        step
-        for step in examples.TRANSFORMERS
-        if not isinstance(step, STOCK) and getattr(step, "encode", "") != "onehot"
-    ),
-    preprocessing.KBinsDiscretizer(3, strategy="uniform", encode="onehot-dense"),
+    *examples.TRANSFORMERS,
     preprocessing.FunctionTransformer(np.clip, kw_args={"a_min": None, "a_max": 7}),
     *examples.INDICATORS,
     preprocessing.MinMaxScaler((-3, 2), clip=True),
@@ -49,6 +43,68 @@ def test_transformer(step):
     # The last step makes a classifier that also transforms into a transformer.
     step = sr.make_pipeline(clone(step), preprocessing.FunctionTransformer()).fit(X, Y)
     assert_transforms(sr.to_onnx(step, X[:5]), step, NEW)
+
+
+@pytest.mark.parametrize(("fitted", "served"), ["dd", "ff", "df"])
+@pytest.mark.parametrize(
+    ("step", "container"),
+    [
+        (preprocessing.StandardScaler(), np.array),
+        (preprocessing.StandardScaler(with_mean=False), sparse.csr_array),
+        (preprocessing.StandardScaler(with_std=False), np.array),
+        (preprocessing.RobustScaler(), np.array),
+        (preprocessing.MinMaxScaler((0.1, 0.7), clip=True), np.array),
+        (preprocessing.MaxAbsScaler(clip=True), sparse.csr_array),
+        (preprocessing.KBinsDiscretizer(7), np.array),
+        (preprocessing.PolynomialFeatures((2, 4)), np.array),
+        (preprocessing.PolynomialFeatures(3, interaction_only=True), np.array),
+    ],
+    ids=lambda it: type(it).__name__,
+)
+def test_plain_arithmetic_keeps_every_digit(step, container, fitted, served):
+    step = clone(step).fit(container(X.to_numpy(fitted)))
+    rows = np.vstack([X, NEW]).astype(served)
+    (got,) = serve(sr.to_onnx(step, container(rows[:2])), rows)
+    expected = sparse.csr_array(step.transform(container(rows))).toarray()
+    np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        preprocessing.PowerTransformer(),
+        preprocessing.PowerTransformer("box-cox", standardize=False),
+        preprocessing.QuantileTransformer(n_quantiles=30),
+        preprocessing.QuantileTransformer(n_quantiles=30, output_distribution="normal"),
+    ],
+    ids=repr,
+)
+def test_a_distribution_with_ties_tails_and_missing_values(step):
+    rng = np.random.default_rng(0)
+    rows = np.c_[
+        rng.poisson(1, 400), rng.lognormal(9, 2, 400), rng.normal(0, 1e-3, 400)
+    ]
+    if getattr(step, "method", "") == "box-cox":
+        rows = np.where(rows == 0, 0.5, abs(rows))
+    rows[rng.random(rows.shape) < 0.1] = np.nan
+    exported = sr.to_onnx(step.fit(rows[:100]), rows[:1])
+    assert_transforms(exported, step, np.vstack([rows, rows * (1 + 1e-6)]), 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("step", "value"),
+    [
+        (preprocessing.PowerTransformer("box-cox"), 0),
+        (preprocessing.KBinsDiscretizer(), np.nan),
+    ],
+    ids=repr,
+)
+def test_what_a_step_refuses_is_an_error(step, value):
+    exported, rows = sr.to_onnx(step.fit(X), X), X.assign(b=value)
+    with pytest.raises(ValueError, match=r"positive|NaN"):
+        step.transform(rows)
+    with pytest.raises(Exception, match=r"needs_positive|reached_the_bins"):
+        serve(exported, rows)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -163,11 +219,10 @@ def test_search_on_other_containers(convert):
 @pytest.mark.parametrize(
     "steps",
     [
-        (preprocessing.PowerTransformer(), network()),
         (preprocessing.StandardScaler(), preprocessing.Normalizer(), network()),
         (sr.PCAProjector(3), GaussianNB()),
     ],
-    ids=["power", "normalizer", "bayes"],
+    ids=["normalizer", "bayes"],
 )
 def test_other_steps_go_to_skl2onnx(steps):
     model = sr.make_pipeline(*steps).fit(X, np.array(["a", "b", "c"])[Y])

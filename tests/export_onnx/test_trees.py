@@ -1,5 +1,6 @@
 """Trees in onnxruntime against their own predict, on and next to their splits."""
 
+import warnings
 from contextlib import suppress
 
 import numpy as np
@@ -8,12 +9,14 @@ import pytest
 from sklearn import ensemble, preprocessing, tree
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import get_tags
 
 import skpca_robust as sr
+from skpca_robust.export._onnx._writer import Writer
 
 from .serving import assert_agrees, serve
 
@@ -39,6 +42,10 @@ MODELS = {
     "adaboost": ensemble.AdaBoostClassifier(n_estimators=6, random_state=0),
     "bagging": ensemble.BaggingClassifier(
         n_estimators=4, max_features=2, random_state=0
+    ),
+    "bagged forests": ensemble.BaggingClassifier(FOREST, 2, random_state=0),
+    "bagged histograms": ensemble.BaggingClassifier(
+        HISTOGRAMS, 2, max_features=2, random_state=0
     ),
     **{
         f"{voting} vote": ensemble.VotingClassifier(
@@ -77,6 +84,13 @@ with suppress(ImportError):
     MODELS["catboost"] = CatBoostClassifier(
         5, depth=3, verbose=0, thread_count=1, allow_writing_files=False
     )
+with suppress(ImportError):
+    from imblearn import ensemble as balanced
+
+    MODELS |= {
+        "balanced forest": balanced.BalancedRandomForestClassifier(4, random_state=0),
+        "balanced bagging": balanced.BalancedBaggingClassifier(None, 4, random_state=0),
+    }
 
 
 def around_splits(dtype="d", n_rows=3000):
@@ -144,19 +158,53 @@ def test_a_score_of_zero_is_decided_as_by_predict(name):
     [
         [preprocessing.StandardScaler()],
         [SimpleImputer(), preprocessing.MinMaxScaler()],
+        [preprocessing.StandardScaler(), SimpleImputer(strategy="median")],
+        [preprocessing.StandardScaler(), preprocessing.PowerTransformer()],
+        [preprocessing.QuantileTransformer(n_quantiles=20)],
         [
             preprocessing.MinMaxScaler((1, 9), clip=True),
             preprocessing.FunctionTransformer(np.log1p),
             preprocessing.RobustScaler(),
         ],
     ],
-    ids=["standard", "imputed", "logarithm"],
+    ids=["standard", "imputed", "then imputed", "power", "quantiles", "logarithm"],
 )
 @pytest.mark.parametrize("name", ["forest", "histograms"])
 def test_the_last_digit_of_a_scaler_decides(name, steps, dtype):
     model = clone(make_pipeline(*steps, MODELS[name])).fit(GAPPED.astype(dtype), Y)
     rows = np.vstack([around_splits(dtype), GAPPED.astype(dtype)])
     assert_agrees(sr.to_onnx(model, rows[:3]), model, rows, tolerance(model, dtype))
+
+
+def projected(dtype):
+    """Return trees with more values than bins, so that they split on rows' own values."""
+    rng = np.random.default_rng(0)
+    rows = rng.normal(5, 1, (1200, 9)).astype(dtype)
+    model = make_pipeline(PCA(4), clone(HISTOGRAMS).set_params(max_bins=41))
+    return model.fit(rows[:600], rng.integers(0, 2, 600)), rows
+
+
+def test_a_projected_row_on_a_split():
+    model, rows = projected("d")
+    with warnings.catch_warnings(action="error"):
+        assert_agrees(sr.to_onnx(model, rows), model, rows)
+
+
+def test_rows_that_float32_leaves_to_chance_are_counted():
+    model, rows = projected("f")
+    with pytest.warns(UserWarning, match=r"on \d+ of 1200 rows") as caught:
+        exported = sr.to_onnx(model, rows)
+    errors = abs(serve(exported, rows)[1] - model.predict_proba(rows)).max(axis=1)
+    assert f"on {(errors > 1e-4).sum()} of" in str(caught[0].message)
+    assert caught[0].filename == __file__
+    assert errors[600:].max() < 1e-6
+
+
+def test_a_wrong_projection_is_not_taken_for_rounding(monkeypatch):
+    model, rows = projected("f")
+    monkeypatch.setattr(Writer, "shift", lambda g, x, by: g("Add", x, 1.001 * by))
+    with pytest.raises(ValueError, match=r"refused.*at step 'pca'"):
+        sr.to_onnx(model, rows)
 
 
 def test_a_value_outside_a_functions_domain_is_missing():
@@ -268,3 +316,5 @@ def test_trees_that_skl2onnx_converts_get_no_missing_value():
         ValueError, match=r"refused.*a missing value.*trees_of_skl2onnx"
     ):
         sr.to_onnx(model, X)
+    with pytest.raises(ValueError, match="fitted on missing values"):
+        sr.to_onnx(model.set_params(tree__max_depth=None).fit(GAPPED, Y), X)

@@ -1,5 +1,6 @@
 """Hold an export to the model itself, and find the step at which they part."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,9 +22,8 @@ _PROBED_ROWS, _PROBED_ALONE = 32, 8
 
 def check(exported: Exported) -> None:
     """Refuse an export that differs on its sample, missing values or new categories."""
-    for block in exported.blocks():
-        _compare(exported, block, _answers(exported, block), "")
-    sample = exported.sample
+    sample, blocks = exported.sample, exported.blocks()
+    n_close = sum(_compare(exported, b, _answers(exported, b), "") for b in blocks)
     few = sample.take(sample_rows(len(sample), _PROBED_ROWS, 0))
     text = [j for j, port in enumerate(exported.inputs) if port.kind == "O"]
     numbers = sorted({*range(few.width)} - {*text})
@@ -33,6 +33,14 @@ def check(exported: Exported) -> None:
         if positions and not (count and _probe(exported, few, positions, value)):
             for i in sample_rows(len(positions), count, 0):
                 _probe(exported, few, [positions[i]], value)
+    if n_close:
+        warnings.warn(
+            f"The export differs from the model on {n_close} of {len(sample)} rows of X. "
+            "They lie on a split of the trees, and rounding in a step before them, such "
+            "as a projection, picks the side. That is rare on float64 rows that the model "
+            "was not fitted on.",
+            stacklevel=4,
+        )
 
 
 def _probe(exported: Exported, few: Rows, positions: list[int], value: Any) -> bool:
@@ -63,14 +71,17 @@ def _answers(exported: Exported, table: Rows) -> dict[str, np.ndarray]:
     return found
 
 
-def _compare(exported: Exported, table: Rows, expected: Any, change: str) -> None:
+def _compare(exported: Exported, table: Rows, expected: Any, change: str) -> int:
+    """Refuse a difference, but for one that is a matter of rounding: count those."""
     try:
         got = exported.run(table)
     # onnxruntime's errors have no base class of their own.
     except Exception as error:
         fault = f"onnxruntime fails ({error})"
     else:
-        fault = _fault(got, expected)
+        fault, differs = _fault(got, expected)
+        if differs.any() and _on_a_split(exported, table)[differs].all():
+            return int(differs.sum())
     if fault:
         parts = exported.model.parts
         with quietly():
@@ -81,25 +92,38 @@ def _compare(exported: Exported, table: Rows, expected: Any, change: str) -> Non
             f"model {place}. Set copy=True, give centred and scaled float64 rows, "
             "leave out rows on the boundary between classes, or replace the step."
         )
+    return 0
 
 
-def _fault(got: list[np.ndarray], expected: dict[str, np.ndarray]) -> str:
-    """Say how the outputs differ, if they do."""
+def _on_a_split(exported: Exported, table: Rows) -> np.ndarray:
+    """Mark the rows for which the rounding of an inexact feature picks a leaf."""
+    if exported.model.labels is None:
+        return np.zeros(len(table), bool)
+    lower, higher = (other.run(table)[-1] for other in exported.nudged)
+    return ((lower < higher) | (lower > higher)).reshape(len(table), -1).any(axis=1)
+
+
+def _fault(
+    got: list[np.ndarray], expected: dict[str, np.ndarray]
+) -> tuple[str, np.ndarray]:
+    """Say how the outputs differ, if they do, and mark the rows."""
+    fault, is_faulty = "", np.zeros(len(got[0]), bool)
     for ours, (method, theirs) in zip(got, expected.items(), strict=True):
         if ours.shape != theirs.shape:
-            return f"the shape {ours.shape} is not {method}'s, {theirs.shape}"
+            fault = f"the shape {ours.shape} is not {method}'s, {theirs.shape}"
+            return fault, np.zeros_like(is_faulty)
         if method == "predict":
             differs = ours != theirs
         elif method == "predict_proba":
             differs = ~(abs(ours - theirs) <= _TOLERANCE).all(axis=1)
         else:
             differs = _are_apart(*(v.reshape(len(v), -1) for v in (ours, theirs)))
-        if differs.any():
+        if differs.any() and not fault:
             fault = f"{differs.sum()} of {len(ours)} differ from {method}"
-            if method == "predict":
-                return fault
-            return f"{fault} by up to {abs(ours - theirs).max():.2g}"
-    return ""
+            if method != "predict":
+                fault += f" by up to {abs(ours - theirs).max():.2g}"
+        is_faulty |= differs
+    return fault, is_faulty
 
 
 def _floats(output: Rows) -> np.ndarray:
@@ -130,7 +154,7 @@ def _first_to_differ(steps: Sequence[Step], table: Rows) -> Step | None:
         # A step whose output is text has no export of its own.
         with suppress(Exception):
             got = Exported(as_transformer(step), table).run(table)
-            if _fault(got, {"transform": _floats(output)}):
+            if _fault(got, {"transform": _floats(output)})[0]:
                 return step
         table = output
     return None

@@ -21,7 +21,7 @@ from ...convert._scores import Module, Scores
 from ...data._rows import Rows
 from ...graph._claim import UnsupportedModelError
 from ._calibration import write_fold
-from ._formulas import is_not_finite
+from ._functions import is_not_finite
 from ._made_up import quietly, zeros
 from ._ops import naming, write_ops
 from ._stock import convert_stock
@@ -162,14 +162,22 @@ def _calibration(g: Writer, model: Served, task: Task) -> Answers:
     return _mean(g, terms, len(folds), task, all(fold.is_isotonic for fold in folds))
 
 
+def _bagged(task: Task, features: np.ndarray) -> Task:
+    """Return the task on these columns, which bagging hands on as an array."""
+    if (given := task.given) is not None:
+        given = Rows(np.asarray(given.data)) if given.is_frame else given
+        given = given.select(features)
+    return Task([task.columns[j] for j in features], given, task.labels)
+
+
 def _vote(g: Writer, model: Served, task: Task) -> Answers:
     assert isinstance(model.head, Vote)
-    members, weights, is_hard = model.head
+    members, weights, is_hard, features = model.head
     # The members were fitted on the labels' positions.
     positions = np.arange(len(task.labels))
-    votes = [
-        write_classifier(g, one, task._replace(labels=positions)) for one in members
-    ]
+    whole = task._replace(labels=positions)
+    tasks = [_bagged(whole, own) for own in features] or [whole] * len(members)
+    votes = list(map(partial(write_classifier, g), members, tasks))
     terms = []
     for vote, weight in zip(votes, weights, strict=True):
         if is_hard:

@@ -1,5 +1,6 @@
 """A model converted for a table: its inputs, its graph, and a run in onnxruntime."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,10 @@ class Exported:
     `sample` holds some of the table's rows, so that a longer one costs no more.
     """
 
-    def __init__(self, estimator: Any, table: Rows, zipmap: bool = False) -> None:
+    def __init__(
+        self, estimator: Any, table: Rows, zipmap: bool = False, nudge: int = 0
+    ) -> None:
+        self._arguments = estimator, table, zipmap
         self.model = Model(estimator)
         self.sample = table.take(sample_rows(len(table), _CHECKED_ROWS, 0))
         self.inputs = _inputs(table, self.sample)
@@ -33,7 +37,7 @@ class Exported:
             prefix += "_"
         outputs = self.model.outputs(self.inputs, zipmap)
         outputs = [port._replace(name=_unlike(port.name, taken)) for port in outputs]
-        self.writer = g = Writer(prefix, _OPSETS)
+        self.writer = g = Writer(prefix, _OPSETS, nudge)
         few = self.sample.take(np.arange(min(len(table), _TRACED_ROWS)))
         outputs = self.model.write(g, {p.name: p for p in self.inputs}, outputs, few)
         graph = helper.make_graph(
@@ -51,6 +55,11 @@ class Exported:
             producer_name="skpca_robust",
         )
         self.session = open_session(self.proto)
+
+    @cached_property
+    def nudged(self) -> list["Exported"]:
+        """The export with its splits lower and higher, by the rounding of features."""
+        return [Exported(*self._arguments, nudge) for nudge in (-1, 1)]
 
     def blocks(self) -> list[Rows]:
         """Return the sample in parts, for which no tensor of the graph is large."""

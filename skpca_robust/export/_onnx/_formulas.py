@@ -1,4 +1,4 @@
-"""Formulas over columns, in float64. A result that is not finite is a missing value."""
+"""Formulas over columns. A result that is not finite is a missing value."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
@@ -9,7 +9,7 @@ import numpy as np
 
 from ...data._formulas import Formula
 from ...graph._ops import Derive
-from ._functions import log1p
+from ._functions import is_not_finite, log1p
 from ._writer import Column, Columns, Writer, columns_of
 
 Shape = tuple[Any, ...]
@@ -17,15 +17,20 @@ Shape = tuple[Any, ...]
 _EXACT = {"number", "column", "+", "-", "*", "/", "neg", "abs", "min", "max", "sqrt"}
 
 
-def write_formulas(g: Writer, op: Derive, columns: Columns) -> Columns:
-    """Return the columns that it keeps and those that it adds."""
+def write_formulas(
+    g: Writer, op: Derive, columns: Columns, dtype: str = "d"
+) -> Columns:
+    """Return the columns that it keeps, and those that it computes in `dtype`."""
     if op.refuses_missing:
         x = g.matrix(columns)
         x = g.refuse(x, is_not_finite(g, x), "NaN or infinity reached the formulas")
-        columns = columns_of(x, len(columns))
+        columns = [
+            new._replace(is_inexact=old.is_inexact)
+            for old, new in zip(columns, columns_of(x, len(columns)), strict=True)
+        ]
     values = dict(enumerate(columns))
     for shape, batch in _batches(op.formulas, len(columns)):
-        x = _evaluate(g, list(batch.values()), values)
+        x = _evaluate(g, list(batch.values()), values, dtype)
         if shape[0] == "number":
             x = g("Expand", x, g("Shape", g.words(columns[0])))
         is_exact = op.is_exact and set(shape[::2]) <= _EXACT
@@ -33,11 +38,6 @@ def write_formulas(g: Writer, op: Derive, columns: Columns) -> Columns:
             reads_inexact = any(values[i].is_inexact for i in batch[j].columns())
             values[j] = new._replace(is_inexact=reads_inexact or not is_exact)
     return [values[j] for j in op.outputs]
-
-
-def is_not_finite(g: Writer, x: str) -> str:
-    """Mark NaN and infinity."""
-    return g("IsNaN", g("Sub", x, x))
 
 
 def _shape(formula: Formula) -> Shape:
@@ -59,7 +59,9 @@ def _batches(
         yield shape, batches[depth, shape]
 
 
-def _evaluate(g: Writer, batch: Sequence[Formula], values: dict[int, Column]) -> str:
+def _evaluate(
+    g: Writer, batch: Sequence[Formula], values: dict[int, Column], dtype: str
+) -> str:
     kind = batch[0].kind
     if kind == "number":
         return g.constant(np.array([[formula.value for formula in batch]], float))
@@ -67,8 +69,9 @@ def _evaluate(g: Writer, batch: Sequence[Formula], values: dict[int, Column]) ->
         x = g.matrix([values[formula.value] for formula in batch])
     else:
         places = zip(*(formula.args for formula in batch), strict=True)
-        args = [_evaluate(g, place, values) for place in places]
+        args = [_evaluate(g, place, values, dtype) for place in places]
         x = g(_NODES[kind], *args) if kind in _NODES else _SPELLED[kind](g, *args)
+        x = g.rounded(x, dtype)
     return g("Where", is_not_finite(g, x), np.nan, x)
 
 

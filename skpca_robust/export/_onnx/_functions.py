@@ -9,6 +9,11 @@ import numpy as np
 from ._writer import Columns, Writer
 
 
+def is_not_finite(g: Writer, x: str) -> str:
+    """Mark NaN and infinity."""
+    return g("IsNaN", g("Sub", x, x))
+
+
 def log1p(g: Writer, x: str) -> str:
     """Write ``log(1 + x)``, with all its digits near 0."""
     # Goldberg's form: the quotient undoes the rounding of the sum.
@@ -17,7 +22,8 @@ def log1p(g: Writer, x: str) -> str:
     return g("Where", g("Equal", total, 1.0), x, corrected)
 
 
-def _expm1(g: Writer, x: str) -> str:
+def expm1(g: Writer, x: str) -> str:
+    """Write ``exp(x) - 1``, with all its digits near 0."""
     half = g("Tanh", g("Div", x, 2.0))
     near = g("Div", g("Add", half, half), g("Sub", 1.0, half))
     return g("Where", g("Less", g("Abs", x), 1.0), near, g("Sub", g("Exp", x), 1.0))
@@ -49,7 +55,8 @@ def _above(g: Writer, columns: Columns, threshold: Any) -> str:
     return g.double(g("Greater", g.matrix(columns), float(cut)))
 
 
-def _clip(g: Writer, x: str, *ends: Any) -> str:
+def clip(g: Writer, x: str, *ends: Any) -> str:
+    """Keep values between two ends, of which either may be None."""
     for beyond, end in zip(("Less", "Greater"), ends, strict=True):
         if end is not None:
             # Unlike Clip, this is sure to keep NaN.
@@ -67,13 +74,13 @@ _OF_A_MATRIX: dict[str, Callable[..., str]] = {
     "sqrt": lambda g, x: g("Sqrt", x),
     "cbrt": lambda g, x: _odd(g, x, lambda size: g("Pow", size, 1 / 3)),
     "exp": lambda g, x: g("Exp", x),
-    "expm1": _expm1,
+    "expm1": expm1,
     "arcsinh": _arcsinh,
     "tanh": lambda g, x: g("Tanh", x),
     "expit": expit,
     "logistic": lambda g, x: g("Sigmoid", x),
     "logit": lambda g, x: g("Log", g("Div", x, g("Sub", 1.0, x))),
-    "clip": _clip,
+    "clip": clip,
     "rescale": lambda g, x, low, width: g("Div", g.shift(x, -low), width),
     "fill": lambda g, x, value: g("Where", g("IsNaN", x), value, x),
 }

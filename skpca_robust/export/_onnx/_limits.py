@@ -1,4 +1,4 @@
-"""Move the splits of trees back through scalers and other increasing steps.
+"""Move the splits of trees back through logarithms and other increasing steps.
 
 A split often lies right on a value, so that the last digit decides, and onnxruntime's
 need not be NumPy's. The step itself tells from which input on it reaches the split.
@@ -15,11 +15,16 @@ from ._writer import Column, Columns, Origin
 
 # A step is run 66 times on this many cells at most.
 _MOST_CELLS = 2**20
-_SLACK = 8 * np.finfo("d").eps
+# It leaves room for a sum whose terms cancel.
+_SLACK = 2.0**-40
 
 
 def limits_on_inputs(
-    columns: Columns, feature: np.ndarray, limit: np.ndarray, is_compared: np.ndarray
+    columns: Columns,
+    feature: np.ndarray,
+    limit: np.ndarray,
+    is_compared: np.ndarray,
+    nudge: float,
 ) -> tuple[Columns, np.ndarray]:
     """Return the earliest column behind each feature, and each node's limit on that."""
     columns, limit = list(columns), limit.astype(np.float64)
@@ -37,7 +42,8 @@ def limits_on_inputs(
                     columns[j], limit[splits[j]] = origin.column, found[j]
     # What is left inexact must still go left if it is right on a split.
     for j in (j for j in splits if columns[j].is_inexact):
-        limit[splits[j]] *= 1 + _SLACK * np.sign(limit[splits[j]])
+        size = np.nan_to_num(abs(limit[splits[j]]), posinf=0)
+        limit[splits[j]] += _SLACK * size + nudge * (size + np.median(size))
     return columns, limit
 
 
@@ -55,7 +61,7 @@ def _pulled_back(
     origins: dict[int, Origin], limits: dict[int, np.ndarray]
 ) -> dict[int, np.ndarray] | None:
     """Return the least input that reaches each limit, unless there are too many."""
-    op, given, *_ = next(iter(origins.values()))
+    op, given, *_, domain = next(iter(origins.values()))
     # A union may have made several features of one output.
     shared = defaultdict(list)
     for j, origin in origins.items():
@@ -79,7 +85,9 @@ def _pulled_back(
         return np.where(np.isnan(output), x > 0.5, output >= targets)
 
     with quietly():
-        least = least_true(reaches, -largest, largest)
+        least = least_true(
+            reaches, *(np.clip(end, -largest, largest) for end in domain)
+        )
     least[targets == np.inf] = np.inf
     return {
         j: least[distinct[origin.position].searchsorted(limits[j]), origin.position]

@@ -61,7 +61,7 @@ class Model:
         columns, given = self._in_order_of_fit(inputs, given)
         if self.labels is None:
             ops = [*self.served.steps, *convert_steps([self.served.last])]
-            columns, _ = write_ops(g, ops, columns)
+            columns, _ = write_ops(g, ops, columns, given)
             with naming(self.served.last):
                 results = [g.matrix(columns)]
             outputs = [outputs[0]._replace(width=len(columns))]

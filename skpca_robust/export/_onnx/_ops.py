@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from ...convert._arithmetic import Arithmetic, arithmetic_of, products_of
 from ...data._rows import Rows
 from ...graph._claim import UnsupportedModelError
 from ...graph._ops import (
@@ -21,14 +23,16 @@ from ...graph._ops import (
     Op,
     Opaque,
     Take,
+    precision_of_output,
     run,
     walk,
 )
+from ._columnwise import write_one_hot, write_terms
 from ._encoders import write_lookup
 from ._fill import write_fill
 from ._formulas import write_formulas
 from ._functions import FUNCTIONS
-from ._made_up import image, quietly
+from ._made_up import answer, image, quietly
 from ._stock import convert_stock
 from ._writer import Column, Columns, Origin, Writer, columns_of
 
@@ -53,20 +57,50 @@ def write_ops(
     """
     for op in ops:
         with naming(op.source or "A layer"):
-            if isinstance(op, Join):
-                output = _join(g, op, columns, given)
-            else:
-                output = _RULES[type(op)](g, op, columns)
+            output = _write(g, op, columns, given)
             if given is not None and op.source:
-                if _is_increasing(op):
-                    output = _traced(op, given, columns, output)
                 with quietly():
                     given = run([op], given)
                 if isinstance(op, Fill) and (given.dtypes == "f").all():
                     # Many rows have the value that fills, so a split may lie right on it.
-                    output = columns_of(g.cast(g.matrix(output), "f"), len(output), "f")
+                    output = write_terms(g, Arithmetic([]), output, "f")
         columns = output
     return columns, given
+
+
+def _write(g: Writer, op: Op, columns: Columns, given: Rows | None) -> Columns:
+    """Repeat the step's own operations where they are known, or else its function."""
+    if isinstance(op, Join):
+        return _join(g, op, columns, given)
+    if op.source is None or not isinstance(op, Linear | Monotone | Bins | Derive):
+        return _RULES[type(op)](g, op, columns)
+    dtype, is_sparse = _precision(op, given), given is not None and given.is_sparse
+    if isinstance(op, Derive):
+        if op.is_exact or is_sparse:
+            return write_formulas(g, op, columns)
+        op = replace(op, formulas=products_of(op.source), is_exact=True)
+        return write_formulas(g, op, columns, dtype)
+    if step := arithmetic_of(op.source, dtype, is_sparse):
+        output = write_terms(g, step, columns, dtype)
+        if isinstance(op, Bins):
+            return write_one_hot(g, op, output)
+    else:
+        output = _inexact(_RULES[type(op)](g, op, columns))
+    if given is None or not (step or _is_increasing(op)):
+        return output
+    domain = (step or Arithmetic([])).domain
+    return [
+        new._replace(origin=Origin(op, given, j, old, domain))
+        if new.is_inexact
+        else new
+        for j, (old, new) in enumerate(zip(columns, output, strict=True))
+    ]
+
+
+def _precision(op: Op, given: Rows | None) -> str:
+    """Return the float type of what the step makes of such rows."""
+    output = answer(partial(run, [op]), given)
+    return "d" if output is None else precision_of_output(output, output).char
 
 
 def _is_increasing(op: Op) -> bool:
@@ -77,11 +111,8 @@ def _is_increasing(op: Op) -> bool:
     return isinstance(op, Linear) and op.is_diagonal
 
 
-def _traced(op: Op, given: Rows, inputs: Columns, outputs: Columns) -> Columns:
-    return [
-        new._replace(is_inexact=True, origin=Origin(op, given, j, old))
-        for j, (old, new) in enumerate(zip(inputs, outputs, strict=True))
-    ]
+def _inexact(columns: Columns) -> Columns:
+    return [column._replace(is_inexact=True) for column in columns]
 
 
 def _take(g: Writer, op: Take, columns: Columns) -> Columns:
@@ -107,7 +138,7 @@ def _join(g: Writer, op: Join, columns: Columns, given: Rows | None) -> Columns:
         output, _ = write_ops(g, [branch.take, *branch.ops], columns, part)
         if branch.weight != 1:
             weighted = g.scale(g.matrix(output), branch.weight, len(output))
-            output = columns_of(weighted, len(output))
+            output = _inexact(columns_of(weighted, len(output)))
         result += output
     return result
 
@@ -160,12 +191,12 @@ def _stock(g: Writer, op: Op, columns: Columns) -> Columns:
         assert isinstance(op, Opaque)
         raise UnsupportedModelError(f"The model cannot be exported: {op.reason}")
     output = g.double(convert_stock(g, op.source, columns)[-1])
-    return columns_of(output, image(op.source, np.ones((1, len(columns)))).shape[1])
+    width = image(op.source, np.ones((1, len(columns)))).shape[1]
+    return _inexact(columns_of(output, width))
 
 
 _RULES: dict[type, Callable[..., Columns]] = {
     Take: _take,
-    Derive: write_formulas,
     Fill: write_fill,
     Lookup: write_lookup,
     Linear: _linear,

@@ -23,6 +23,8 @@ from ._writer import ML, Column, Columns, Writer, columns_of
 
 # float32 counts exactly up to here.
 _MOST_VALUES = 2**24
+# How far a long sum may be off, as a share of a feature's size.
+_ROUNDING = {"f": 2.0**-16, "d": 2.0**-38}
 
 
 def as_read(forest: Trees, source: Source, width: int, given: Rows | None) -> Trees:
@@ -64,7 +66,10 @@ def _features(
     numeric = [j for j in range(len(columns)) if j not in forest.categories]
     nodes, features = forest.nodes, list(columns)
     is_compared = (nodes.left >= 0) & np.isin(nodes.feature, numeric)
-    inputs, limit = limits_on_inputs(columns, nodes.feature, nodes.limit, is_compared)
+    nudge = g.nudge * _ROUNDING["f" if "f" in given.dtypes else "d"]
+    inputs, limit = limits_on_inputs(
+        columns, nodes.feature, nodes.limit, is_compared, nudge
+    )
     if numeric:
         own = _numbers(g, forest, columns, inputs, numeric, given)
         for j, column in zip(numeric, own, strict=True):

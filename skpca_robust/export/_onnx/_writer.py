@@ -43,12 +43,16 @@ class Column(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """The `column` at `position` in the input of `op`, which gets rows like `given`."""
+    """The `column` at `position` in the input of `op`, which gets rows like `given`.
+
+    Outside `domain`, the step may raise.
+    """
 
     op: Op
     given: Rows
     position: int
     column: Column
+    domain: tuple[Any, Any]
 
 
 Columns = Sequence[Column]
@@ -64,15 +68,16 @@ class Writer:
     """The graph under construction. Its arithmetic is in float64, but for convolutions.
 
     Every name that it makes starts with `prefix`. `widest` is the most numbers that a
-    tensor holds for one row. If it `has_stock_nodes`, skl2onnx wrote a part.
+    tensor holds for one row. If it `has_stock_nodes`, skl2onnx wrote a part. With a
+    `nudge` of 1 or -1, the splits of inexact features move up or down by their rounding.
     """
 
-    def __init__(self, prefix: str, opsets: Mapping[str, int]) -> None:
+    def __init__(self, prefix: str, opsets: Mapping[str, int], nudge: int = 0) -> None:
         self.prefix, self.opsets, self._serial = prefix, dict(opsets), count()
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.read: set[str] = set()
-        self.widest, self.has_stock_nodes = 1, False
+        self.widest, self.has_stock_nodes, self.nudge = 1, False, nudge
 
     def __call__(self, op: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
         """Add a node, and return its output. An input is a tensor's name, or a value."""
@@ -130,18 +135,22 @@ class Writer:
         """Return one column of a matrix, as a matrix."""
         return self("Gather", x, [position], axis=1)
 
-    def rank(self, x: str, ends: np.ndarray) -> str:
-        """Count, by bisection, the sorted `ends` that are at most each value."""
-        n_steps = max(1, len(ends).bit_length())
-        table = self.constant(
-            np.r_[np.nan, ends, np.full(2**n_steps - 1 - len(ends), np.nan)]
-        )
-        found: Any = 0
+    def rank(self, x: str, *ends: np.ndarray) -> str:
+        """Count, by bisection, the sorted `ends` that are at most each value.
+
+        There is one array of them, or one for each column.
+        """
+        n_steps = max(1, max(map(len, ends)).bit_length())
+        padded = np.full((len(ends), 2**n_steps), np.nan)
+        for row, own in zip(padded, ends, strict=True):
+            row[1 : 1 + len(own)] = own
+        table = self.constant(padded.ravel())
+        found = starts = self.constant(np.arange(len(ends)) * 2**n_steps)
         for step in 2 ** np.arange(n_steps)[::-1]:
             further = self("Add", found, step)
             is_passed = self("LessOrEqual", self("Gather", table, further), x)
             found = self("Where", is_passed, further, found)
-        return found
+        return self("Sub", found, starts)
 
     def matrix(self, columns: Columns) -> str:
         """Return these columns side by side, in float64. Each tensor is read once."""
