@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data._columns import Bounds, Columns, PerFeature, plain, split_bounds
 from ..data._params import check_count
-from ._rules import Rule
+from ._rules import Rule, refuse_equalities
 
 
 def as_list(value: Any) -> list[Any]:
@@ -183,7 +183,8 @@ def _check_rules(threat: Any) -> None:
             f"rules must be a list, such as ['Amount <= Price'], got {threat.rules!r}."
         )
     swapped = [key for group in as_list(threat.categorical) for key in as_list(group)]
-    for rule in map(Rule.parse, as_list(threat.rules)):
+    refuse_equalities(rules := [*map(Rule.parse, as_list(threat.rules))])
+    for rule in rules:
         for name in (name for name in rule.columns() if name in swapped):
             raise swapped_in_rule(rule.text, name)
 

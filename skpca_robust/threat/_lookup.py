@@ -142,6 +142,8 @@ def find_rules(
     if any(isinstance(name, str) for name in table.columns.names):
         keys = {}
     keys |= {str(name): j for j, name in enumerate(table.columns.names)}
+    for rule in map(Rule.parse, texts):
+        rule.check_columns(keys)
     rules = [Rule.parse(text, keys) for text in texts]
     for rule in rules:
         for j in (j for j in rule.columns() if any(j in group for group in groups)):

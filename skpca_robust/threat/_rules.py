@@ -1,8 +1,9 @@
 """Linear rules between columns: read them, and judge rows by them as they are written."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -63,6 +64,37 @@ class Rule(NamedTuple):
     def factors(self, column: Any) -> list[float]:
         """Return the factor of each of a column's terms."""
         return [factor for key, factor in self.terms if key == column]
+
+    def check_columns(self, names: Collection[str]) -> None:
+        """Refuse a name that is none of these, such as a derived column's."""
+        for name in (name for name in self.columns() if name not in names):
+            near = get_close_matches(name, names, 1, 0.75)
+            advice = f"Its columns begin {[*names][:5]}."
+            advice = f"Did you mean {near[0]!r}?" if near else advice
+            raise _error(
+                self.text,
+                f"names {name[:60]!r}, which is not a column of X",
+                f"{advice} For a column that the pipeline derives, write out its formula: "
+                "a ratio a / b of at most 2 is 'a <= 2 * b'.",
+            )
+
+    def direction(self) -> frozenset[tuple[Any, float]]:
+        """Return its factors and its constant, alike for any multiple of the rule."""
+        sums = {key: sum(self.factors(key)) for key in [*self.columns(), None]}
+        unit = max(abs(sums[key]) for key in self.columns())
+        return frozenset(
+            (key, float(f"{v / unit:.12g}")) for key, v in sums.items() if v
+        )
+
+
+def refuse_equalities(rules: list[Rule]) -> None:
+    """Refuse two rules that leave no room between them: an attack could not land there."""
+    seen: dict[frozenset[tuple[Any, float]], Rule] = {}
+    for rule in rules:
+        seen[direction := rule.direction()] = rule
+        if other := seen.get(frozenset((key, -factor) for key, factor in direction)):
+            cause = f"makes an equality with {other.text[:100]!r}"
+            raise _error(rule.text, cause, _ADVICE["="])
 
 
 @dataclass(frozen=True)

@@ -84,9 +84,9 @@ class Threat:
         of its columns is missing. Attacks, proofs, training and the guard all use them.
     valid : callable or None, default=None
         ``valid(X, X_changed) -> mask``, for any other rule. It gets two tables like
-        `X`, and must judge each row by itself. No change that fails it counts as a
-        adversarial example. Certificates and private training ignore it, which enlarges the
-        threat.
+        `X`, and must judge each row by itself. No change that fails it counts as an
+        adversarial example. Certificates and private training ignore it, which enlarges
+        the threat.
 
     See Also
     --------

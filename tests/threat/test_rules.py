@@ -366,6 +366,7 @@ def test_they_are_printed_and_saved():
     ("rules", "message"),
     [
         (["a == b"], "An equality is a derived column"),
+        (["a + 0.3 <= 3 * b", "c <= 1", "b <= 0.1 + a / 3"], "makes an equality"),
         (["a < b"], r"a \+ 1 <= b"),
         (["a + b"], "has 0 comparisons"),
         (["0 <= a <= b"], "a rule of its own"),
@@ -392,6 +393,11 @@ def test_a_rule_is_held_to_the_table():
     model = fitted(LogisticRegression(), SimpleImputer(missing_values=-9))
     with pytest.raises(ValueError, match="Did you mean 'price'"):
         evaluate(model, X, threat("l2", rules=["loan <= prize"]))
+    derived = fitted(LogisticRegression(), sr.DerivedColumns({"ratio": "loan / price"}))
+    with pytest.raises(
+        ValueError, match=r"'ratio', which is not.*write out its formula"
+    ):
+        evaluate(derived, X, threat("l2", rules=["ratio <= 0.2"]))
     with pytest.raises(ValueError, match="'job', which is not numbers"):
         Region.of(
             sr.Threat(mutable=NAMES, rules=["loan <= job"]), Rows(X.assign(job="none"))
