@@ -17,7 +17,7 @@ from ..graph._claim import UnsupportedModelError
 from ..graph._ops import Op, Opaque
 from ..graph._source import Source
 from ..graph._trees import Trees
-from ._graph import classifier_of
+from ._graph import classifier_of, role_of
 from ._original import Parts
 from ._parse import Step, joined, library_of, parse
 from ._registry import listing_of
@@ -25,13 +25,13 @@ from ._scores import Module, Scores
 from ._steps import convert_steps, opaque_containers
 from ._thresholds import wrapped
 
-PROBABILITIES, SCORES = "predict_proba", "decision_function"
+PROBABILITIES, SCORES, NUMBER = "predict_proba", "decision_function", "predict"
 
 
 class Served(NamedTuple):
     """`steps` take a model's input to the features of `last`, which `head` describes.
 
-    `methods` are those besides `predict` that follow from the head. Without a head, the
+    `methods` are those that follow from the head, and give numbers. Without a head, the
     last step is a transformer, or a classifier that is not read.
     """
 
@@ -142,6 +142,8 @@ def _head(step: Step) -> tuple[Any, Sequence[str]]:
         if not isinstance(model, CalibratedClassifierCV):
             return _threshold(step, *inner), inner[0].methods
         return _calibration(model, inner), [PROBABILITIES]
+    if role_of(step) == "regressor":
+        return _regressor(step), [NUMBER]
     if type(model) is VotingClassifier:
         return _vote(step), [PROBABILITIES]
     found, marks = classifier_of(step)
@@ -168,6 +170,21 @@ def _head(step: Step) -> tuple[Any, Sequence[str]]:
     is_apart = isinstance(model, OneVsRestClassifier | SGDClassifier)
     is_softmax = found.is_logistic and not (is_apart and len(model.classes_) > 2)
     return found, [PROBABILITIES] * is_softmax + [SCORES]
+
+
+def _regressor(step: Step) -> Forest | Scores | None:
+    found, marks = classifier_of(step, "regressor")
+    if isinstance(found, Trees):
+        return Forest(found, ranks_probabilities=False)
+    if isinstance(found, Scores) and not marks:
+        return found
+    # Some regressors transform too, and are exported as that.
+    if hasattr(step.estimator, "transform"):
+        return None
+    raise UnsupportedModelError(
+        f"{step} cannot be exported: it is not a listed regressor of one target, with "
+        "listed settings. Try skl2onnx's own functions."
+    )
 
 
 def _response(model: Served, *methods: str) -> str | None:

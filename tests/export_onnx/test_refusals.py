@@ -9,7 +9,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.mixture import GaussianMixture
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_union
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -49,7 +51,8 @@ class Doubling(sr.Pipeline):
         ),
         ([Doubling([("a", StandardScaler())]), network()], "Doubling.*of its own"),
         ([make_union(StandardScaler(copy=False), "passthrough")], "Set copy=True"),
-        ([LinearRegression()], "neither a classifier nor a transformer"),
+        ([KNeighborsRegressor()], "not a listed regressor"),
+        ([GaussianMixture()], "no classifier, regressor or transformer"),
         (
             [
                 sr.RobustMLPClassifier(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...convert._outputs import as_transformer
+from ...convert._outputs import NUMBER, as_transformer
 from ...convert._parse import Step, transform
 from ...data._matrices import sample_rows
 from ...data._rows import Rows
@@ -62,8 +62,11 @@ def _probe(exported: Exported, few: Rows, positions: list[int], value: Any) -> b
 def _answers(exported: Exported, table: Rows) -> dict[str, np.ndarray]:
     """Return what each output should be, by the method that it stands for."""
     tree = exported.model.parts.tree
-    if exported.model.labels is None:
+    if exported.model.method == "transform":
         return {"transform": _floats(transform([tree], table))}
+    if exported.model.method == NUMBER:
+        numbers = np.asarray(table.given_to(tree.estimator.predict))
+        return {NUMBER: numbers.reshape(len(table), -1)}
     methods = filter(None, ["predict", exported.model.method])
     found = {m: np.asarray(table.given_to(getattr(tree.estimator, m))) for m in methods}
     if found["predict"].size == len(table):
@@ -97,7 +100,7 @@ def _compare(exported: Exported, table: Rows, expected: Any, change: str) -> int
 
 def _on_a_split(exported: Exported, table: Rows) -> np.ndarray:
     """Mark the rows for which the rounding of an inexact feature picks a leaf."""
-    if exported.model.labels is None:
+    if exported.model.method == "transform":
         return np.zeros(len(table), bool)
     lower, higher = (other.run(table)[-1] for other in exported.nudged)
     return ((lower < higher) | (lower > higher)).reshape(len(table), -1).any(axis=1)
@@ -112,7 +115,8 @@ def _fault(
         if ours.shape != theirs.shape:
             fault = f"the shape {ours.shape} is not {method}'s, {theirs.shape}"
             return fault, np.zeros_like(is_faulty)
-        if method == "predict":
+        are_labels = ours.dtype.kind != "f"
+        if are_labels:
             differs = ours != theirs
         elif method == "predict_proba":
             differs = ~(abs(ours - theirs) <= _TOLERANCE).all(axis=1)
@@ -120,7 +124,7 @@ def _fault(
             differs = _are_apart(*(v.reshape(len(v), -1) for v in (ours, theirs)))
         if differs.any() and not fault:
             fault = f"{differs.sum()} of {len(ours)} differ from {method}"
-            if method != "predict":
+            if not are_labels:
                 fault += f" by up to {abs(ours - theirs).max():.2g}"
         is_faulty |= differs
     return fault, is_faulty

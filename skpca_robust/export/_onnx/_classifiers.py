@@ -9,6 +9,7 @@ import numpy as np
 from ...convert._graph import convert_parts
 from ...convert._original import Parts
 from ...convert._outputs import (
+    NUMBER,
     PROBABILITIES,
     SCORES,
     Calibration,
@@ -17,6 +18,7 @@ from ...convert._outputs import (
     Threshold,
     Vote,
 )
+from ...convert._registry import Role
 from ...convert._scores import Module, Scores
 from ...data._rows import Rows
 from ...graph._claim import UnsupportedModelError
@@ -72,24 +74,29 @@ def _stock(g: Writer, model: Served, task: Task) -> Answers:
     return Answers(g("Reshape", label, [-1]), {PROBABILITIES: g.double(probabilities)})
 
 
-def _layers(g: Writer, model: Served, task: Task) -> Answers:
-    last, width = model.last, len(task.columns)
+def write_layers(g: Writer, model: Served, columns: Columns) -> tuple[str, float]:
+    """Return a score for each class, and the threshold that a net took off its second."""
+    last, width = model.last, len(columns)
+    role: Role = "regressor" if NUMBER in model.methods else "classifier"
     with quietly():
-        graph = convert_parts(Parts(last, [], last, []), lambda steps: zeros(width))
+        graph = convert_parts(Parts(last, [], last, []), lambda _: zeros(width), role)
     for op in graph.opaque:
         if not op.is_exportable:
             raise UnsupportedModelError(op.reason)
         if not (op.has_gradient and graph.layers):
             cause = op.reason.replace(f"{last}", "it").partition(". ")[0]
             raise ValueError(f"{cause}. Try to_torch, and then torch.onnx.export.")
-    x = g.matrix(task.columns)
-    x = g.refuse(x, is_not_finite(g, x), "NaN or infinity reached the classifier")
-    scores = logits = g.matrix(write_ops(g, graph.layers, columns_of(x, width))[0])
-    label = _largest(g, scores, task)
+    x = g.matrix(columns)
+    x = g.refuse(x, is_not_finite(g, x), f"NaN or infinity reached the {role}")
+    scores = g.matrix(write_ops(g, graph.layers, columns_of(x, width))[0])
+    return scores, getattr(graph.module, "cutoff", 0)
+
+
+def _layers(g: Writer, model: Served, task: Task) -> Answers:
+    scores, cutoff = write_layers(g, model, task.columns)
+    label, logits = _largest(g, scores, task), scores
     if len(task.labels) == 2:
-        # A net's own threshold was taken off its logit.
-        logits = g.shift(scores, [0, getattr(graph.module, "cutoff", 0)])
-        scores = g.pick(scores, 1)
+        logits, scores = g.shift(scores, [0, cutoff]), g.pick(scores, 1)
     return Answers(label, {PROBABILITIES: g("Softmax", logits, axis=1), SCORES: scores})
 
 

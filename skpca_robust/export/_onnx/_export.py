@@ -24,8 +24,8 @@ def to_onnx(estimator: Any, X: Any, *, zipmap: bool = False) -> Any:
 
     Parameters
     ----------
-    estimator : fitted classifier, transformer, pipeline or search
-        :doc:`/onnx` lists the steps and the classifiers.
+    estimator : fitted classifier, regressor, transformer, pipeline or search
+        Or a LightGBM or XGBoost ``Booster``. :doc:`/onnx` lists the steps and the models.
     X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
         Some rows, which give the inputs their names and types. None of their values is
         stored. onnxruntime runs on up to 2,000 of them, and on copies with missing values
@@ -40,13 +40,19 @@ def to_onnx(estimator: Any, X: Any, *, zipmap: bool = False) -> Any:
         (n, 1), or an array as ``X``. Text is strings, with "nan" for NaN. float32 stays
         float32, and all other numbers are float64. A classifier gives ``label``, and
         ``probabilities`` in the order of ``classes_``, or else the ``scores`` of
-        `decision_function`. A transformer gives ``variable``.
+        `decision_function`. A regressor or a transformer gives ``variable``.
 
     Raises
     ------
     ValueError
         If a step cannot be converted; or if a label differs from that of `predict`, or
         a probability by more than 1e-4. The message names the step.
+
+    Warns
+    -----
+    UserWarning
+        If rows of `X` differ only because they lie on a split of the trees, behind a step
+        whose last digit cannot be repeated, such as a projection in float32.
 
     See Also
     --------

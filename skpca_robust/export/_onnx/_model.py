@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import is_classifier
 
-from ...convert._outputs import PROBABILITIES, SCORES, serve
+from ...convert._outputs import NUMBER, PROBABILITIES, SCORES, serve
 from ...convert._steps import convert_steps
 from ...data._frames import names as names_of
 from ...data._rows import Rows
 from ._classifiers import Task, write_classifier
 from ._ops import naming, write_ops
+from ._regressors import write_regressor
 from ._writer import ML, Column, Columns, Writer, columns_of
 
 
@@ -28,19 +29,25 @@ class Port(NamedTuple):
 
 
 class Model:
-    """A fitted classifier or transformer. `method` is what it gives besides any label."""
+    """A fitted model or transformer. `method` is what it gives besides any label."""
 
     def __init__(self, estimator: Any) -> None:
         self.parts, self.served = serve(estimator)
         self.labels = self._labels()
-        methods = ["transform"] if self.labels is None else self.served.methods
-        self.method = next(iter(methods), None)
+        transforms = self.labels is None and not self._is_regressor
+        self.method = (
+            "transform" if transforms else next(iter(self.served.methods), None)
+        )
+
+    @property
+    def _is_regressor(self) -> bool:
+        return bool(self.served.head) and NUMBER in self.served.methods
 
     def outputs(self, inputs: Sequence[Port], zipmap: bool) -> list[Port]:
         """Return the outputs, under the names that skl2onnx gives to any model's."""
         number = "f" if {port.kind for port in inputs} - {"O"} == {"f"} else "d"
         if self.labels is None:
-            return [Port("variable", number, None)]
+            return [Port("variable", number, 1 if self._is_regressor else None)]
         label, count = "O" if self.labels.dtype == object else "q", len(self.labels)
         if self.method == PROBABILITIES and zipmap:
             return [Port("output_label", label, 0), Port("output_probability", "z", 0)]
@@ -59,7 +66,9 @@ class Model:
     ) -> list[Port]:
         """Write nodes from `inputs`, by tensor, and return `outputs` with their widths."""
         columns, given = self._in_order_of_fit(inputs, given)
-        if self.labels is None:
+        if self._is_regressor:
+            results = [write_regressor(g, self.served, columns, given)]
+        elif self.labels is None:
             ops = [*self.served.steps, *convert_steps([self.served.last])]
             columns, _ = write_ops(g, ops, columns, given)
             with naming(self.served.last):
@@ -89,15 +98,17 @@ class Model:
         g.nodes[-1].output[0] = port.name
 
     def _labels(self) -> np.ndarray | None:
-        """Return a classifier's labels as ONNX holds them, or None for a transformer."""
+        """Return a classifier's labels as ONNX holds them, or else None."""
         last, model = self.served.last, self.served.last.estimator
-        if hasattr(model, "transform") and not is_classifier(model):
+        if self._is_regressor or (
+            hasattr(model, "transform") and not is_classifier(model)
+        ):
             return None
         if not (
             hasattr(model, "classes_") and (self.served.head or is_classifier(model))
         ):
             raise ValueError(
-                f"{last} is neither a classifier nor a transformer of scikit-learn's "
+                f"{last} is no classifier, regressor or transformer of scikit-learn's "
                 "kind. End the pipeline in one: wrap a torch module in skorch."
             )
         labels = list(model.classes_)
