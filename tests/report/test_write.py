@@ -131,6 +131,9 @@ def test_a_model_that_cannot_be_proved_is_attacked_and_wins_no_verdict(write):
     ):
         assert words in page.text
     assert "by more than chance" not in page.text
+    starred = [row[0] for row in page.rows if row[-1].endswith("*")]
+    assert starred == ["bayes"] * 2
+    assert "\\" not in page.text
 
 
 def test_users_text_stays_text_and_nothing_is_fetched(write):
