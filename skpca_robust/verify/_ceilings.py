@@ -9,19 +9,25 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..graph._affine import chain
 from ..graph._criterion import LinearCriterion
+from ..graph._heads import DenseHead
 from ..graph._relaxed import ReluModel
 from ..threat._ball import Ball
 from ..threat._norms import LinfBall
 from ._certify import DEFAULT_EFFORT, _is_hopeful, _leads, _RowSearch, _targets, _tuning
 from ._halving import can_halve, halve
 from ._linear import LinearBounds, in_blocks
+from ._penalties import penalised
 from ._program import fits
 
 # Work stops within these shares of a row's range, over the effort.
 _HALVING_GAP, TUNING_GAP = 1e-3 * DEFAULT_EFFORT, 1e-2 * DEFAULT_EFFORT
-# A label needs tuning for a few rows, but a range for all, so each gets fewer steps.
-_EFFORT_PER_STEP, _RESTARTS = 10, 3
+# A label needs tuning for a few rows, but a range would for all. So a first guess may leave
+# this many such gaps, and a row gets fewer steps.
+_GUESSED_GAPS, _EFFORT_PER_STEP = 5, 10
+# How far each step of an ascent goes toward the point that its gradient favours.
+_STRIDES = 1, 1, 0.7, 0.5, 0.4, 0.3, 0.2, 0.1
 
 
 class Ceilings(NamedTuple):
@@ -66,7 +72,7 @@ def bound_layers(
 def tune_layers(
     model: ReluModel, ball: Ball, criterion: LinearCriterion, effort: int, known: Tensor
 ) -> Tensor:
-    """Lower the `known` bounds: try to prove a level just over 0, and keep what fails."""
+    """Lower the `known` bounds by the quadratic one."""
     ceilings = known.clone()
     for rows, bounds in in_blocks(model, ball) if model.layers else ():
         with _tuning():
@@ -93,18 +99,40 @@ def _gaps(margins: Tensor, errors: Tensor, ceilings: Tensor, share: float) -> Te
 def _tuned(
     bounds: LinearBounds, criterion: LinearCriterion, ceilings: Tensor, effort: int
 ) -> Tensor:
+    """Try to prove a level just over the best point, and keep the bound that is reached."""
     margins, errors = _at_rest(bounds, criterion)
     gaps = _gaps(margins, errors, ceilings, TUNING_GAP / effort)
-    levels = gaps + margins.relu()
-    is_open = fits(bounds)
-    for _ in range(_RESTARTS):
-        above = replace(criterion, offsets=criterion.offsets - levels[:, None])
-        is_open &= (ceilings > levels) & _is_hopeful(bounds, above)
-        for row, (target,) in _targets(bounds, above, is_open[:, None].clone()):
-            search = _RowSearch(bounds[row], above[row], -(-effort // _EFFORT_PER_STEP))
-            ceilings[row] = ceilings[row].fmin(levels[row] + search.ceiling(target))
-            is_open[row] = search.counterexample.any()
-            if is_open[row]:  # No level under that point can be proved.
-                lead = _leads(bounds[row], criterion[row], search.counterexample)
-                levels[row] = gaps[row] + lead[:, 0]
+    # No bound goes under a point of the relaxation, even one between whole steps.
+    levels = _ascended(bounds, criterion).maximum(margins).relu() + 2 * errors
+    above = replace(criterion, offsets=criterion.offsets - levels[:, None])
+    is_open = fits(bounds) & (ceilings > levels) & _is_hopeful(bounds, above)
+    for row, (target,) in _targets(bounds, above, is_open[:, None]):
+        search = _RowSearch(bounds[row], above[row], effort)
+        ceilings[row] = ceilings[row].fmin(levels[row] + search.guessed(target))
+        n_gaps = _GUESSED_GAPS if target.multipliers else 1
+        if ceilings[row] <= levels[row] + n_gaps * gaps[row]:
+            continue
+        level, ball = levels[row] + gaps[row], bounds.ball[row]
+        own = replace(criterion[row], offsets=criterion.offsets[row] - level[:, None])
+        if ball.rules is not None and (larger := penalised(bounds[row], own)):
+            ((_, ruled),) = in_blocks(larger, ball.under(None))
+            ceilings[row] = _tuned(ruled, criterion[row], ceilings[row], effort)
+        else:
+            search = _RowSearch(bounds[row], own, -(-effort // _EFFORT_PER_STEP))
+            ceilings[row] = ceilings[row].fmin(level + search.ceiling(target))
     return ceilings
+
+
+def _ascended(bounds: LinearBounds, criterion: LinearCriterion) -> Tensor:
+    """Return the best margin of a few steps of Frank and Wolfe's ascent."""
+    model, u = bounds.model, torch.zeros_like(bounds.ball.low)
+    head, best = DenseHead(model.layers, passes=model.passes), torch.zeros_like(u[:, 0])
+    gain = 1 if model.gain is None else model.gain
+    back = [factor.T for factor in reversed(model.factors)]
+    values = head.forward(model.origin)
+    for stride in _STRIDES:
+        gradient = chain(head.gradient(values, criterion.gradient), back) * gain
+        u = u.lerp(bounds.ball.linear_maximiser(gradient.nan_to_num()), stride)
+        values = head.forward(model.origin + chain(u * gain, model.factors))
+        best = best.fmax(criterion(values[-1]))
+    return best

@@ -28,7 +28,7 @@ from ._quadratic import QuadraticBound
 from ._vertices import VertexBound, Vertices
 
 DEFAULT_EFFORT = 300
-_LEAST_ROOM = 0.03
+_LEAST_ROOM, _GROWTHS = 0.03, (1.02, 1.07)
 # NumPy and SciPy each bring a pool of threads, and on small matrices the two fight.
 # The limit is the whole process's, so callers take turns, or one could fail to lift it.
 _THREAD_LIMIT = Lock()
@@ -167,6 +167,16 @@ class _RowSearch:
         if all(self._holds_at_once(t) or not self._tune(t)[0] for t in targets):
             return True
         return self._holds_in_cells()
+
+    def guessed(self, target: _Target) -> float:
+        """Bound the margin by the guess alone, but by no less than 0."""
+        if not target.multipliers:
+            return np.inf
+        (box, budget, units), program = target.multipliers, self._quick
+        problem = program.problem(self.criterion, target.position)
+        tries = (program.multipliers(g * box, g * budget, units) for g in _GROWTHS)
+        least = min(checked_bound(problem, values / problem.scale) for values in tries)
+        return problem.scale * max(least, 0)
 
     def ceiling(self, target: _Target) -> float:
         """Bound the margin of the only target, but by no less than 0."""
