@@ -16,9 +16,11 @@ def examples(
     """Return the first rows that were fooled, or those whose score moved the most."""
     if not count:
         return []
-    after, found = Rows(result.X_adv), []
+    after = Rows(result.X_adv)
+    found: list[dict[str, Any]] = []
     if result.robust is None:
-        shift = abs(result.y_score_adv - result.y_score)
+        scores = np.stack([np.asarray(result.y_score), np.asarray(result.y_score_adv)])
+        shift = abs(scores[1] - scores[0])
         order = np.argsort(-shift, kind="stable")[: np.count_nonzero(shift)]
     else:
         order = np.flatnonzero(~result.robust)
@@ -32,8 +34,8 @@ def examples(
             row = int(result.rows[chosen[i]])
             example = {"row": row, "truth": _text(y[row])}
             if result.robust is None:
-                scores = result.y_score[chosen[i]], result.y_score_adv[chosen[i]]
-                example["scores"] = _told_apart(*scores, digits=3)
+                clean, attacked = scores[:, chosen[i]]
+                example["scores"] = _told_apart(clean, attacked, digits=3)
             found.append(example | _changes(table, cells[0][i], cells[1][i]))
         if len(found) == count:
             break

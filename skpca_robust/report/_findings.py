@@ -15,6 +15,7 @@ from ..attacks._registry import is_default
 from ..convert._parse import parse
 from ..data._rows import Rows
 from ..data._text import printable
+from ..evaluation._blocks import Budgets
 from ..evaluation._compare import naming
 from ..evaluation._curve import scores_at
 from ..evaluation._result import RobustnessResult
@@ -91,8 +92,8 @@ def _proving_if_able(
     A model that cannot be read is searched, which proves it if every move can be tried.
     """
     attacks = [scorer.attack, *["search"] * is_default(scorer.attack)]
-    efforts, errors = dict.fromkeys([scorer.certify, False]), []
-    for attack, certify in product(attacks, efforts):
+    errors: list[UnsupportedModelError] = []
+    for attack, certify in product(attacks, dict.fromkeys([scorer.certify, False])):
         own = replace(scorer, attack=attack, certify=certify)
         try:
             return measure(own), own, str(errors[0]) if errors else None
@@ -115,7 +116,7 @@ def _curve(
     if not (any(r for _, r in full) and len(Region.of(threat, Rows.of(X)).movable)):
         return None
     # The threat is checked at its full radius: a smaller one may allow no whole step.
-    limits = [tuple((norm, share * r) for norm, r in full) for share in SHARES[:-1]]
+    limits: list[Budgets] = [[(n, share * r) for n, r in full] for share in SHARES[:-1]]
     proved, attacked = scores_at(scorer, threat, limits, model, X, y, weights)
     # An attack holds at all larger radii, and a proof at all smaller ones.
     attacked = np.minimum.accumulate([*attacked, result.attacked_score])
