@@ -70,7 +70,7 @@ def _classifier(model: Any) -> Trees | Opaque:
 def _wrapper(model: Any) -> Trees | Opaque:
     if model.get_params().get("pred_early_stop"):
         return Opaque("has pred_early_stop set.")
-    return _read(model.booster_, partial(model.predict, raw_score=True))
+    return _read(model.booster_, partial(model.predict, raw_score=True), _refusal)
 
 
 def count_classes(booster: Any) -> int:
@@ -86,7 +86,7 @@ def outputs(booster: Any, X: Any) -> np.ndarray:
 
 def read_booster(booster: Any) -> Trees | Opaque:
     """Convert a native booster, whose settings have no say in what it predicts."""
-    return _read(booster, partial(booster.predict, raw_score=True))
+    return _read(booster, partial(booster.predict, raw_score=True), _native_refusal)
 
 
 def _objective(booster: Any) -> str:
@@ -133,7 +133,9 @@ def _tree(section: dict[str, str]) -> _Tree:
     return _Tree(numbers("split_feature"), cut, kind, children, chosen, leaves)
 
 
-def _read(booster: Any, real: Callable[[Any], np.ndarray]) -> Trees | Opaque:
+def _read(
+    booster: Any, real: Callable[[Any], np.ndarray], refusal: Callable[..., str | None]
+) -> Trees | Opaque:
     header, *sections = _sections(booster)
     objective, *options = header.get("objective", "custom").split()
     if objective not in _LINKS or "sqrt" in options:
@@ -180,7 +182,7 @@ def _read(booster: Any, real: Callable[[Any], np.ndarray]) -> Trees | Opaque:
         categories={j: list(codes) for j, codes in known.items()},
         truncates_codes=bool(known) and not declared,
         forgets=() if declared else forgets,
-        refusal=_refusal,
+        refusal=refusal,
     )
 
 
@@ -236,3 +238,9 @@ def _refusal(forest: Trees, features: Rows) -> str | None:
             "2**24. Cast X to float64."
         )
     return None
+
+
+def _native_refusal(forest: Trees, features: Rows) -> str | None:
+    if not features.is_frame and features.dtypes[0] == "O":
+        return "LightGBM rounds an array of objects to float32. Cast X to float64."
+    return _refusal(forest, features)

@@ -67,6 +67,9 @@ PRIORS = FromData(
     lambda X, y: np.r_[0.7, [0.3 / (len(set(y)) - 1)] * (len(set(y)) - 1)]
 )
 N_OUTPUTS = FromData(lambda X, y: len(set(y)) if len(set(y)) > 2 else 1)
+# Only a regressor's targets hold a 5.
+SCORING = FromData(lambda X, y: "r2" if 5 in y.tolist() else "accuracy")
+METRIC = FromData(lambda X, y: "R2" if 5 in y.tolist() else "Accuracy")
 FITTED = FromData(lambda X, y: FrozenEstimator(RidgeClassifier().fit(X, y)))
 BAGGED = {"bagging_freq": 1, "bagging_fraction": 0.8}
 
@@ -83,6 +86,12 @@ SHARED = {
     # More workers would cost time, and sum a forest's votes in any order.
     **_each("n_components n_jobs random_state", [1]),
     **_each("class_prior priors", [PRIORS]),
+    **_each("alpha_1 alpha_2 alpha_init jitter lambda_1 lambda_2 lambda_init", [0.01]),
+    **_each("max_n_alphas n_alphas n_subsamples threshold_lambda", [10]),
+    "n_nonzero_coefs": [1],
+    "noise_variance": [1.0],
+    "quantile": [0.3],
+    "solver_options": [{"presolve": False}],
     "alphas": [(0.01, 5.0)],
     "class_weight": ["balanced"],
     "covariance_estimator": [With(LedoitWolf(), solver="eigen", shrinkage=None)],
@@ -100,7 +109,7 @@ SHARED = {
     "oob_score": [With(True, bootstrap=True)],
     "prefit": [With(True, estimator=FITTED)],
     "score_func": [chi2, f_regression],
-    "scoring": ["accuracy"],
+    "scoring": [SCORING],
     "shrinkage": [With("auto", solver="eigen", covariance_estimator=None)],
     "subsample": [0.8, 30],
     "verbose": [True],
@@ -123,6 +132,8 @@ BOOSTERS = {
     "monotone_constraints": [FromData(_directions)], "num_class": [N_OUTPUTS],
     "reg_alpha": [0.01], "subsample": [0.7],
 }
+UNSTOPPED = _each("callbacks early_stopping_rounds", [])
+BALANCED = {"sampling_strategy": ["all", "majority"], "replacement": [True, False]}
 # By class, or else by library. These come before the shared ones.
 OWN = {
     "DPMLPClassifier": {"classes": [FromData(lambda X, y: sorted({*y.tolist()}))]},
@@ -135,7 +146,42 @@ OWN = {
     "RidgeClassifier": {"solver": ["svd", "lsqr", "sparse_cg", With("sag", max_iter=8)]},
     "SequentialFeatureSelector": {"tol": [With(0.01, n_features_to_select="auto")]},
     "TargetEncoder": {"shuffle": [With(False, random_state=None)]},
-    "XGBRFClassifier": _each("callbacks early_stopping_rounds", []),
+    "XGBRFClassifier": UNSTOPPED,
+    "XGBRFRegressor": UNSTOPPED | {"num_class": [1]},
+    "XGBRegressor": {"num_class": [1]},
+    "OrthogonalMatchingPursuitCV": {"max_iter": [1]},
+    "GradientBoostingRegressor": {"criterion": ["squared_error"]},
+    "HistGradientBoostingRegressor": {"quantile": [With(0.3, loss="quantile")]},
+    "HuberRegressor": {"epsilon": [2.0]},
+    "LGBMRegressor": {"num_class": [1]},
+    "Ridge": {"solver": ["svd", "lsqr", "sparse_cg", With("sag", max_iter=8)]},
+    "RidgeCV": {"store_cv_results": [With(True, cv=None)]},
+    "imblearn": BALANCED,
+    "catboost": {
+        **_each("""allow_const_label boost_from_average has_time langevin posterior_sampling
+                silent""", [True]),
+        **_each("""best_model_min_trees early_stopping_rounds leaf_estimation_iterations
+                max_ctr_complexity metric_period min_child_samples min_data_in_leaf od_wait
+                one_hot_max_size scale_pos_weight""", [2]),
+        **_each("""bagging_temperature colsample_bylevel l2_leaf_reg model_size_reg od_pval
+                random_strength reg_lambda rsm""", [0.7]),
+        **_each("border_count max_bin", [16]),
+        **_each("max_leaves num_leaves", [With(4, grow_policy="Lossguide")]),
+        **_each("custom_loss custom_metric eval_metric", [METRIC]),
+        **_each("use_best_model verbose", [False]),
+        "auto_class_weights": ["Balanced"], "boosting_type": ["Plain", "Ordered"],
+        "bootstrap_type": ["No", "Bernoulli"], "cat_features": [[]], "devices": ["0"],
+        "class_names": [FromData(lambda X, y: sorted({*y.tolist()})[::-1])],
+        "class_weights": [FromData(lambda X, y: [1 + k for k in range(len({*y}))])],
+        "classes_count": [With(3, loss_function="MultiClass")], "eval_fraction": [0.3],
+        "feature_border_type": ["Median"], "feature_weights": [per_column(1.0, 0.5)],
+        "ignored_features": [[0]], "leaf_estimation_backtracking": ["No"],
+        "leaf_estimation_method": ["Gradient"], "logging_level": ["Silent"],
+        "model_shrink_rate": [0.1], "od_type": ["Iter"], "score_function": ["L2"],
+        "monotone_constraints": [FromData(lambda X, y: list(_directions(X, y)))],
+        "sampling_frequency": ["PerTree"], "task_type": ["CPU"], "train_dir": ["cache"],
+        "subsample": [With(0.8, bootstrap_type="Bernoulli")], "used_ram_limit": ["1gb"],
+    },
     "lightgbm": BOOSTERS | {
         **_each("""deterministic extra_trees first_metric_only force_col_wise
                 force_row_wise is_unbalance linear_tree pred_early_stop use_quantized_grad
@@ -163,6 +209,8 @@ OWN = {
         **_each("shrinkage_rate sub_feature", [0.7]),
         **_each("bagging sub_row", [With(0.8, subsample_freq=1)]),
         **_each("eval_metric metrics", ["binary_error"]), "tree_learner": ["serial"],
+        **_each("alpha fair_c poisson_max_delta_step", [0.7]), "reg_sqrt": [True],
+        "tweedie_variance_power": [1.2],
         "boosting": ["dart", With("rf", **BAGGED)], "data_sample_strategy": ["goss"],
         "device_type": ["cpu"], "drop_rate": [With(0.9, boosting_type="dart")],
         "early_stopping_min_delta": [With(0.01, early_stopping_round=1)],
@@ -178,6 +226,9 @@ OWN = {
         **_each("use_label_encoder validate_parameters", [False]),
         **_each("silent single_precision_histogram verbose", [True]),
         **_each("min_child_samples n_thread num_boost_round num_leaves", [4]),
+        "huber_slope": [With(2.0, objective="reg:pseudohubererror")],
+        "quantile_alpha": [With(0.3, objective="reg:quantileerror")],
+        "tweedie_variance_power": [With(1.2, objective="reg:tweedie")],
         "metric": ["auc"], "predictor": ["cpu_predictor"],
         "booster": ["dart", "dart", "gblinear"], "eval_metric": ["auc"],
         "feature_types": [per_column("q")], "feature_weights": [per_column(1.0, 0.5)],
@@ -198,6 +249,10 @@ OWN = {
     },
 }
 # fmt: on
+with suppress(ImportError):
+    from imblearn.over_sampling import RandomOverSampler
+
+    BALANCED["sampler"] = [RandomOverSampler(random_state=0)]
 with suppress(ImportError):
     from xgboost.callback import LearningRateScheduler
 

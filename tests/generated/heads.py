@@ -54,7 +54,8 @@ OPAQUE = [
     Recipe(neighbors.KNeighborsClassifier, n_neighbors=[1, 3], algorithm=["kd_tree"]),
     Recipe(svm.SVC, kernel=["rbf", "poly"], max_iter=[200]),
     Recipe(QuadraticDiscriminantAnalysis, reg_param=[0.1]),
-    Recipe(ensemble.AdaBoostClassifier, n_estimators=[3]),
-    Recipe(ensemble.BaggingClassifier, n_estimators=[3]),
+    Recipe(ensemble.AdaBoostClassifier, estimator=[LOGISTIC], n_estimators=[3]),
+    Recipe(ensemble.BaggingClassifier, estimator=[Recipe(naive_bayes.GaussianNB)],
+           n_estimators=[3]),
 ]
 # fmt: on

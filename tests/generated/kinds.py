@@ -13,6 +13,7 @@ NAMES = {
     "module": "module in RobustMLPClassifier",
     "skorch": "module in skorch",
     "bare": "module alone",
+    "native": "native booster",
     "categories": "trees with categories",
 }
 

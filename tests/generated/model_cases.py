@@ -20,6 +20,7 @@ from .oracle import Oracle
 from .pipelines import Builder, pipeline_of
 from .plans import Plan, draw_plan
 from .reach import Reach
+from .regressors import Predicted
 from .rules import with_rule
 from .scores import raise_score, text_of, unwrapped
 from .settings import vary
@@ -48,8 +49,9 @@ class ModelCase:
     within: list[np.ndarray]  # for each scored row, the rows that it may become
 
 
-def draw_model_case(draw, description):
-    plan = draw_plan(draw.within("plan"))
+def draw_model_case(draw, description, regresses=False):
+    """If it `regresses`, every row has class 0, and its second score is the prediction."""
+    plan = draw_plan(draw.within("plan"), regresses)
     training, scored, y = draw_rows(draw, plan)
     steps, builder = draw_steps(draw, plan, training, y)
     if plan.has_front and training.having("code") and "code" not in builder.encoded:
@@ -59,6 +61,7 @@ def draw_model_case(draw, description):
     fields = draw_fields(
         draw.within("threat"), scored, np.unique(y), plan.in_whole_steps
     )
+    fields |= {"classes": None} if regresses else {}
     reach = Reach(scored, fields, builder.markers, "code" in builder.encoded)
     rng = draw.rng("enumeration")
     within = [rows_within(reach, row, training.cells, rng) for row in scored.cells]
@@ -78,7 +81,7 @@ def draw_model_case(draw, description):
     ):
         head.sparsify()
         builder.notes.append("the head was sparsified")
-    oracle = Oracle(model, training, scored)
+    oracle = Oracle(Predicted(model) if regresses else model, training, scored)
     overshoot = draw.pick("overshoot", OVERSHOOTS)
     within[0] = _move_boundary(oracle, reach, within[0], overshoot)
     labels = oracle.labels(scored.cells)
@@ -118,6 +121,8 @@ def fitted_model(draw, plan, steps, training, scored, y):
 
     @cache
     def features(is_scored=False):
+        if not steps:
+            return (scored if is_scored else training).build()
         whole = pipeline_of([*map(clone, steps), "passthrough"])
         X = whole.fit_transform(training.build(), y)
         return whole.transform(scored.build()) if is_scored else X

@@ -5,9 +5,20 @@ from scipy import sparse
 
 from .findings import gist
 from .modules import Bare
+from .regressors import Predicted
 from .scores import class_scores
+from .trees import Native
 
 MAX_RETRIES = 12
+
+
+def given_of(model):
+    """Return what is inside those that only stand in for a classifier."""
+    if isinstance(model, Predicted):
+        return given_of(model.regressor)
+    if isinstance(model, Native):
+        return model.booster_
+    return model.module_ if isinstance(model, Bare) else model
 
 
 class Oracle:
@@ -15,7 +26,7 @@ class Oracle:
         self.model, self.training, self.scored = model, training, scored
         self.classes = np.asarray(model.classes_)
         # What the user hands to the library.
-        self.given = model.module_ if isinstance(model, Bare) else model
+        self.given = given_of(model)
         self.errors = set()  # the gist of each ValueError that the model has raised
 
     def labels(self, rows):

@@ -9,13 +9,16 @@ from skpca_robust.data._dtypes import NUMBERS, dtype_names
 from .containers import FRAMES, as_numbers
 from .heads import HEADS, OPAQUE
 from .modules import draw_bare_module, draw_own_network, draw_skorch_net
+from .regressors import REGRESSORS, TARGETS, TREE_REGRESSORS, draw_skorch_regressor
 from .tables import GAP_RATE, LABELS, MARKERS
-from .trees import TREES, taking_categories, with_early_stopping
+from .trees import TREES, Native, family_of, taking_categories, with_early_stopping
 
 # Most are a linear model or an MLP, since there the steps are read most closely.
 KINDS = [*["plain"] * 18, *["trees"] * 11, *["categories"] * 3, *["rule"] * 4]
 KINDS += [*["module"] * 3, *["skorch"] * 3, "bare", "bare", *["search"] * 3]
-RECIPES = {"trees": TREES, "search": OPAQUE * 6 + HEADS}
+KINDS += ["native", "native"]
+REGRESSOR_KINDS = [*["plain"] * 5, *["trees"] * 5, "categories", "skorch", "native"]
+RECIPES = {"search": OPAQUE * 6 + HEADS}
 NETWORKS = {
     "module": draw_own_network,
     "skorch": draw_skorch_net,
@@ -29,6 +32,7 @@ TABLES = {
         "gap_share": 0.5,
         "markers": [np.nan],
     },
+    "native": {"gap_share": 0.6, "markers": [np.nan]},
     "skorch": {"containers": ["numpy"]},
     "bare": {"containers": ["numpy", "fortran"], "gap_share": 0},
 }
@@ -42,10 +46,11 @@ class Plan:
     has_rule: bool = False
     is_searched: bool = False
     in_whole_steps: bool = False
+    regresses: bool = False
 
     @property
     def has_trees(self):
-        return self.kind in ("trees", "categories")
+        return self.kind in ("trees", "categories", "native")
 
     @property
     def has_module(self):
@@ -53,11 +58,12 @@ class Plan:
 
     @property
     def is_bare(self):
-        return self.kind == "bare"
+        """Whether the library gets what is inside the head, with nothing around it."""
+        return self.kind in ("bare", "native")
 
     @property
     def has_front(self):
-        return self.kind not in ("categories", "bare")
+        return self.kind not in ("categories", "bare", "native")
 
     @property
     def front(self):
@@ -74,9 +80,11 @@ class Plan:
 
     @property
     def labels(self):
+        if self.regresses:
+            return {"counts": [3], "names": [TARGETS]}
         # A rule is read for two classes alone.
         options = {"counts": [2] * 7 + [3]} if self.has_rule else {}
-        if self.kind in ("skorch", "bare"):
+        if self.kind in ("skorch", "bare", "native"):
             return options | {"names": LABELS[:1]}
         # XGBoost takes only positions.
         return options | {"names": LABELS[:1] * 6 * self.has_trees + LABELS}
@@ -84,17 +92,28 @@ class Plan:
     def head(self, draw, table, features, y):
         """Return a head that is ready for `fit`. `features()` gives what it will read."""
         if self.has_module:
-            return NETWORKS[self.kind](draw, as_numbers(features()), len(set(y)))
-        recipes = RECIPES.get(self.kind, HEADS)
-        if self.kind == "categories":
-            recipes = taking_categories(table)
-        recipe = draw.pick("kind", recipes)
-        if recipe.kind.__name__ == "LGBMClassifier" and any(
+            make = draw_skorch_regressor if self.regresses else NETWORKS[self.kind]
+            return make(draw, as_numbers(features()), len(set(y)))
+        recipe = draw.pick("kind", self._recipes(table))
+        if family_of(recipe) in ("LGBM", "Voting") and any(
             _aborts_lightgbm(features(is_scored)) for is_scored in (False, True)
         ):
             raise ValueError("LightGBM would abort the process on these features.")
         head = recipe.make_varied(draw, table, (), lambda: (features(), y))
+        if self.kind == "native":
+            return Native(head)
         return with_early_stopping(head, features, y) if self.has_trees else head
+
+    def _recipes(self, table):
+        if not self.has_trees:
+            return REGRESSORS if self.regresses else RECIPES.get(self.kind, HEADS)
+        recipes = TREE_REGRESSORS if self.regresses else TREES
+        if self.kind == "trees":
+            return recipes
+        if self.kind == "categories" or table.having("text"):
+            recipes = taking_categories(table, recipes)
+        is_native = self.kind == "native"
+        return [r for r in recipes if not is_native or family_of(r) in ("LGBM", "XGB")]
 
 
 def _aborts_lightgbm(X):
@@ -103,11 +122,13 @@ def _aborts_lightgbm(X):
     return is_arrow and not {*dtype_names(X)} <= {*NUMBERS} - {"float16"}
 
 
-def draw_plan(draw):
+def draw_plan(draw, regresses=False):
+    if regresses:
+        return Plan(draw.pick("kind", REGRESSOR_KINDS), regresses=True)
     kind = draw.pick("kind", KINDS)
     if kind == "plain":
         return Plan(kind)
-    has_rule = kind == "rule" or (kind != "bare" and draw.chance("rule", 0.25))
+    has_rule = kind == "rule" or (not Plan(kind).is_bare and draw.chance("rule", 0.25))
     is_searched = kind == "search" or draw.chance("searched", 0.1)
     # Only there does a search claim to be exact.
     in_whole_steps = draw.chance("whole steps", 0.85 if is_searched else 0.1)

@@ -8,7 +8,14 @@ import pytest
 
 import skpca_robust as sr
 from skpca_robust.attacks import _blind
-from skpca_robust.convert import _ensembles, _lightgbm, _shifts, _thresholds, _xgboost
+from skpca_robust.convert import (
+    _catboost,
+    _ensembles,
+    _lightgbm,
+    _shifts,
+    _thresholds,
+    _xgboost,
+)
 from skpca_robust.graph import _check
 from skpca_robust.graph._trees import Trees
 from skpca_robust.threat import _lattice
@@ -17,7 +24,7 @@ from .campaign import choices_of, run_case, run_numbered
 from .choices import Choices
 from .plans import draw_plan
 from .splits import GAPS
-from .trees import TREES
+from .trees import BOOSTERS, TREES
 
 # A fault in the head shows sooner if the steps before it are the plainest.
 NO_STEPS = {"front/": 0, "wrappers/": 0, "head/settings/": 0}
@@ -95,7 +102,7 @@ def misread(monkeypatch, changes):
     def forest(trees, *args, **kwargs):
         return Trees([t._replace(**changes(t)) for t in trees], *args, **kwargs)
 
-    for module in (_ensembles, _lightgbm, _xgboost):
+    for module in (_catboost, _ensembles, _lightgbm, _xgboost):
         monkeypatch.setattr(module, "Trees", forest)
 
 
@@ -104,7 +111,7 @@ def misread(monkeypatch, changes):
     ("spoil", "fixed"),
     [
         # XGBoost, the last, cuts at a training row's own value.
-        (cut_in_float64, {"head/kind": len(TREES) - 1, "splits/place": 0}),
+        (cut_in_float64, {"head/kind": TREES.index(BOOSTERS[-1]), "splits/place": 0}),
         (cut_too_high, {"splits/gap": GAPS.index(1e-6)}),
         (gaps_go_the_other_way, {}),
     ],

@@ -12,6 +12,7 @@ from sklearn import linear_model
 
 from skpca_robust.convert._columnwise import INCREASING_FUNCTIONS
 from skpca_robust.convert._modules import convert_module
+from skpca_robust.convert._native import adapted
 from skpca_robust.convert._parse import library_of, parse
 from skpca_robust.convert._registry import LISTED, listing_of, unlisted_setting
 from skpca_robust.convert._thresholds import wrapped
@@ -23,9 +24,10 @@ from .containment import contained
 from .findings import Discarded
 from .model_cases import draw_rows, draw_steps, fitted_model
 from .modules import draw_bare_module
-from .plans import KINDS, Plan
+from .oracle import given_of
+from .plans import KINDS, REGRESSOR_KINDS, Plan
 from .scores import unwrapped
-from .settings import ROLES, listed_settings
+from .settings import COUNTS, ROLES, listed_settings
 from .steps import Recipe
 from .tables import draw_training_table
 from .threats import draw_fields, mutable_of
@@ -36,6 +38,9 @@ PINNED = {
     ("Pipeline", "transform_input"),  # It needs metadata routing.
     ("XGBRFClassifier", "callbacks"),
     ("XGBRFClassifier", "early_stopping_rounds"),
+    ("XGBRFRegressor", "callbacks"),
+    ("XGBRFRegressor", "early_stopping_rounds"),
+    ("RUSBoostClassifier", "algorithm"),
 }
 ITSELF = "the class itself"
 
@@ -74,7 +79,9 @@ def shown_by(model):
         kind = type(step.estimator)
         yield getattr(step.estimator, "func", None)
         for role in ROLES:
-            is_in_role = (role == "classifier") == (step.estimator is head)
+            is_in_role = (role in ("classifier", "regressor")) == (
+                step.estimator is head
+            )
             if not (is_in_role and (listing := listing_of(role, kind))):
                 continue
             yield role, kind, ITSELF
@@ -92,6 +99,8 @@ def seeking(missing, random):
     def is_missing(name, option):
         if isinstance(option, Recipe):
             return option.kind.__name__ in kinds
+        if name.endswith("count"):
+            return option == max(COUNTS)
         if isinstance(option, str):
             return (name.rpartition("/")[2], option) in pairs
         return isinstance(option, np.ufunc) and option in missing
@@ -108,11 +117,14 @@ def seeking(missing, random):
     return Seeking.at_random(random)
 
 
-def draw_model(draw, kind):
-    plan = Plan(kind, has_rule=kind == "rule")
-    training, scored, y = draw_rows(draw, plan)
-    steps, _ = draw_steps(draw, plan, training, y)
-    return fitted_model(draw, plan, steps, training, scored, y)
+def draw_model(draw, plan):
+    # There are many heads, which the plainest table suits best; others show the steps.
+    is_for_heads = plan.kind == "trees" or (plan.regresses and plan.kind == "plain")
+    training, scored, y = draw_rows(
+        Choices.from_names({}) if is_for_heads else draw, plan
+    )
+    steps = [] if is_for_heads else draw_steps(draw, plan, training, y)[0]
+    return adapted(given_of(fitted_model(draw, plan, steps, training, scored, y)))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -120,14 +132,16 @@ def test_every_listed_class_setting_and_increasing_function_is_drawn():
     pytest.importorskip("dp_accounting")
     missing, seeds = all_listed(), count()
     kinds = [kind for kind in dict.fromkeys(KINDS) if kind not in ("bare", "search")]
+    plans = [Plan(kind, has_rule=kind == "rule") for kind in kinds]
+    plans += [Plan(kind, regresses=True) for kind in dict.fromkeys(REGRESSOR_KINDS)]
     # Each kind of model is drawn until so many in a row have shown nothing new.
-    for patience, kind in product([2, 6, 20, 60], kinds):
+    for patience, plan in product([2, 6, 20, 60], plans):
         n_idle = 0
         while missing and n_idle < patience:
             n_idle += 1
             try:
                 with contained():
-                    model = draw_model(seeking(missing, Random(next(seeds))), kind)
+                    model = draw_model(seeking(missing, Random(next(seeds))), plan)
             except Discarded:
                 continue
             if found := missing & {*shown_by(model)}:
