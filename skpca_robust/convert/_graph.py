@@ -25,6 +25,7 @@ from . import (  # noqa: F401 (they fill the registry)
     _ensembles,
     _regressors,
 )
+from ._averages import with_average
 from ._networks import with_module
 from ._original import BareModule, Estimator, Parts, check_one_label
 from ._parse import Step
@@ -58,9 +59,10 @@ def convert(
     if isinstance(estimator, torch.nn.Module):
         return convert_parts(parts, lambda steps: sample, role)
     check_one_label(parts.last, hasattr(estimator, "predict"))
-    return convert_parts(
-        parts, None if is_searched else lambda steps: run(steps, sample), role
-    )
+    if is_searched:
+        return convert_parts(parts, None, role)
+    graph = convert_parts(parts, lambda steps: run(steps, sample), role)
+    return with_average(graph, parts, sample, convert_parts)
 
 
 def role_of(last: Step) -> Role:

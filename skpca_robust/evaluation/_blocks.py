@@ -1,6 +1,7 @@
 """Attack and certify a block of rows; the model confirms each adversarial example."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from tqdm.auto import tqdm
 
 from ..attacks._blind import attack_within_rule
 from ..attacks._by_parts import certify_by_parts
+from ..attacks._near_ties import attack_near_ties
 from ..attacks._registry import Context, is_default, is_search, make_attack
 from ..graph._claim import Level, UnsupportedModelError
 from ..graph._criterion import OtherClass
@@ -92,6 +94,10 @@ class BlockEvaluator:
         found, predictor = self.no_adversarials(len(targets)), self.predictor
         family = FAMILIES["opaque"] if self._is_search else self.family
         around = Predictor.around if self._is_search else type(predictor).around
+        has_ties = (
+            predictor.graph.has_plateaus and family.has_gradients and self._is_ours
+        )
+        attack = partial(attack_near_ties, self._attack) if has_ties else self._attack
         for trial in self._trials(block, targets.copy(), limits, found):
             model, ball = around(predictor, trial.batch, trial.norm, trial.radius)
             self.seems_exact &= self._is_ours
@@ -99,9 +105,9 @@ class BlockEvaluator:
             ball = (
                 predictor.storable(trial.batch, ball) if family.has_gradients else ball
             )
-            u = self._attack(model, ball, predictor.margins(trial.batch))
+            u = attack(model, ball, predictor.margins(trial.batch))
             self._confirm(trial, u, found)
-            if family.has_gradients and trial.batch.clean is not None:
+            if family.has_gradients and (has_ties or trial.batch.clean is not None):
                 self._search_again(trial, u, found)
         return found
 
@@ -218,7 +224,7 @@ class BlockEvaluator:
             yield from variants(predictor, clean, is_unknown & is_wide, size)
 
     def _search_again(self, trial: Trial, u: torch.Tensor, found: Adversarials) -> None:
-        """Ask `predict` for another example, where the threat's rule refused the first."""
+        """Ask `predict` for another example, where it or the rule refused the first."""
         is_refused = u.numpy(force=True).any(axis=1) | trial.refused
         if len(part := np.flatnonzero(is_refused & ~found.is_fooled[trial.rows])):
             batch, radius = trial.batch.take(part), trial.radius[part]

@@ -16,11 +16,19 @@ def bind(graph: Graph, setting: Setting, may_search: bool) -> Predictor:
     """
     found = _followed(graph, setting)
     if not isinstance(found, Opaque):
-        return found
+        return _enumerated(graph, setting) or found
     if not (may_search or graph.searches_unasked):
         advice = " To score it as it is, use attack='search'." * found.is_enumerable
         raise UnsupportedModelError(found.reason + advice)
     return Predictor.searched(graph, setting, found)
+
+
+def _enumerated(graph: Graph, setting: Setting) -> Predictor | None:
+    """Return a model with plateaus whose every move can be tried, which is exact."""
+    if not (graph.has_plateaus and setting.threat.is_integer.all()):
+        return None
+    model = Predictor.searched(graph, setting, graph.opaque[0])
+    return model if model.is_enumerable else None
 
 
 def _followed(graph: Graph, setting: Setting) -> Predictor | Opaque:

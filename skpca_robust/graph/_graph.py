@@ -37,6 +37,8 @@ class Graph:
         A torch module that gives the shifted scores, if the classifier has one.
     searches_unasked
         Whether, if no move can be followed, the default attack turns to a search.
+    has_plateaus
+        Whether its gradients may miss what a search finds, as in an average of models.
     """
 
     steps: Sequence[Op]
@@ -46,6 +48,7 @@ class Graph:
     original: Original
     module: Any = None
     searches_unasked: bool = False
+    has_plateaus: bool = False
 
     @property
     def opaque(self) -> list[Opaque]:
