@@ -157,6 +157,9 @@ def _read(
         np.array(sizes["base_score"].strip("[]").split(","), "f"), n_outputs
     )
     base = start if n_outputs > 1 else LINKS[_LINKS[name]].margin(start)
+    if n_outputs == 1 and _LINKS[name] == "logistic":
+        # To the last digit: it takes the odds in float32.
+        base = -np.log(1 / start - 1, dtype="d").astype("f")
     return Trees(
         members,
         real,
