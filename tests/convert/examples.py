@@ -1,5 +1,7 @@
 """An example of each listed class. A new converter needs one line here."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 from sklearn import (
@@ -78,6 +80,10 @@ ENCODERS = [
     preprocessing.OrdinalEncoder(),
     preprocessing.TargetEncoder(),
 ]
+FORMULAS = [
+    preprocessing.PolynomialFeatures(),
+    sr.DerivedColumns({"ratio": "a / b", "b": "max(b - a, 0) ** 2"}),
+]
 INDICATORS = [impute.MissingIndicator(features="all")]
 CLASSIFIERS = [
     linear_model.LogisticRegression(),
@@ -100,10 +106,7 @@ CLASSIFIERS = [
 # These are run in tests/graph/test_modules.py.
 MODULES = [NeuralNetClassifier(None), NeuralNetBinaryClassifier(None)]
 # These are not listed, and earn no proof.
-UNREAD = [
-    preprocessing.Normalizer(),
-    preprocessing.PolynomialFeatures(),
-]
+UNREAD = [preprocessing.Normalizer()]
 WRAPPERS = [
     FixedThresholdClassifier(linear_model.LogisticRegression(), threshold=0.51),
     TunedThresholdClassifierCV(linear_model.LogisticRegression(), cv=2),
@@ -112,4 +115,42 @@ WRAPPERS = [
 # These are run in tests/transformers/test_schema_encoder.py.
 _SCHEMA = sr.SchemaEncoder({0: (0, 1), 1: [0]}).fit(X.to_numpy())
 SCHEMA_PARTS = [branch for _, branch, _ in _SCHEMA._branches()]
+# These take a whole frame, and find their own columns in it.
+FRAME_ENCODERS, FRAME_IMPUTERS = [], []
+# These are listed to be attacked, or refused in plain words.
+UNPROVED_IMPUTERS = []
+with suppress(ImportError):
+    import category_encoders as ce
+    from category_encoders.wrapper import NestedCVWrapper, PolynomialWrapper
+
+    FRAME_ENCODERS += [
+        *(getattr(ce, name)() for name in ce.__all__ if name != "HashingEncoder"),
+        ce.HashingEncoder(max_process=1),
+        NestedCVWrapper(ce.TargetEncoder(), cv=2, random_state=0),
+        PolynomialWrapper(ce.TargetEncoder()),
+    ]
+with suppress(ImportError):
+    from feature_engine import encoding, imputation
+
+    FRAME_ENCODERS += [
+        encoding.OneHotEncoder(),
+        encoding.OrdinalEncoder(),
+        encoding.CountFrequencyEncoder(),
+        encoding.MeanEncoder(),
+        encoding.WoEEncoder(fill_value=0.1),
+        encoding.StringSimilarityEncoder(),
+        encoding.DecisionTreeEncoder(regression=False, cv=2),
+        encoding.RareLabelEncoder(tol=0.2, n_categories=2),
+    ]
+    FRAME_IMPUTERS += [
+        imputation.MeanMedianImputer(),
+        imputation.EndTailImputer(),
+        imputation.ArbitraryNumberImputer(-1),
+        imputation.CategoricalImputer(),
+        imputation.AddMissingIndicator(),
+    ]
+    UNPROVED_IMPUTERS += [
+        imputation.RandomSampleImputer(random_state=0),
+        imputation.DropMissingData(),
+    ]
 # Trees are in tests/trees/brute_force.py, since some need another library.

@@ -1,7 +1,9 @@
 """With a converter made slightly wrong, the proof is withdrawn and the step is named."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from sklearn.pipeline import Pipeline, make_union
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import skpca_robust as sr
+from skpca_robust.convert._native import BoosterClassifier
 from skpca_robust.convert._parse import parse
 from skpca_robust.convert._registry import LISTED, Listing, listing_of
 from skpca_robust.convert._scores import Scores
@@ -20,7 +23,7 @@ from skpca_robust.convert._thresholds import wrapped
 from skpca_robust.graph._ops import Bins, Fill, Linear, Lookup, Take
 from tests.convert import examples
 from tests.convert.examples import UNITS, X, Y
-from tests.trees.brute_force import TREES
+from tests.trees.brute_force import MORE_TREES, TREES
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 THREAT = sr.Threat("linf", 0.02, bounds=None, feature_scale=UNITS)
@@ -91,14 +94,28 @@ def misread(monkeypatch, step):
 
 def test_every_listed_class_has_an_example():
     roles = {
-        "transformer": examples.TRANSFORMERS + examples.ENCODERS + examples.INDICATORS,
-        "classifier": CLASSIFIERS + [build() for build in TREES.values()],
+        "transformer": [
+            *examples.TRANSFORMERS,
+            *examples.ENCODERS,
+            *examples.INDICATORS,
+            *examples.FORMULAS,
+            *examples.SCHEMA_PARTS,
+            *examples.FRAME_ENCODERS,
+            *examples.FRAME_IMPUTERS,
+            *examples.UNPROVED_IMPUTERS,
+        ],
+        "classifier": [*CLASSIFIERS, *examples.MODULES, BoosterClassifier(None, 2)],
         "wrapper": examples.WRAPPERS,
     }
-    roles["transformer"] += examples.SCHEMA_PARTS
-    roles["classifier"] += examples.MODULES
+    for build in (TREES | MORE_TREES).values():
+        with suppress(pytest.skip.Exception):
+            roles["classifier"].append(build())
     shown = {key_of(role, step) for role, steps in roles.items() for step in steps}
-    assert shown == {key for key in LISTED if key[0] in roles}
+    assert shown == {
+        (role, kind)
+        for role, kind in LISTED
+        if role in roles and (isinstance(kind, type) or find_spec(kind.split(".")[0]))
+    }
 
 
 @each(examples.TRANSFORMERS + examples.INDICATORS)
@@ -174,11 +191,11 @@ def test_a_threshold_that_is_overlooked(step, monkeypatch):
     assert_withdrawn(model, row, threat)
 
 
-@pytest.mark.parametrize("name", TREES)
+@pytest.mark.parametrize("name", TREES | MORE_TREES)
 @pytest.mark.parametrize("part", ["values", "limit"])
 def test_trees(name, part, monkeypatch):
     pytest.importorskip("veritas")
-    step = TREES[name]()
+    step = (TREES | MORE_TREES)[name]()
     model = Pipeline([("scale", MinMaxScaler()), ("it", step)]).fit(X, X.b > X.c / 5)
     assert_proved(model)
 

@@ -71,6 +71,7 @@ N_OUTPUTS = FromData(lambda X, y: len(set(y)) if len(set(y)) > 2 else 1)
 SCORING = FromData(lambda X, y: "r2" if 5 in y.tolist() else "accuracy")
 METRIC = FromData(lambda X, y: "R2" if 5 in y.tolist() else "Accuracy")
 FITTED = FromData(lambda X, y: FrozenEstimator(RidgeClassifier().fit(X, y)))
+FIRST_TWO = FromData(lambda X, y: [tuple(getattr(X, "columns", "ab")[:2])])
 BAGGED = {"bagging_freq": 1, "bagging_fraction": 0.8}
 
 # fmt: off
@@ -142,10 +143,12 @@ OWN = {
     "LogisticRegression": LOGISTIC,
     "LogisticRegressionCV": LOGISTIC,
     "NeuralNetBinaryClassifier": {"predict_nonlinearity": [_turned_around]},
-    "OrdinalEncoder": {"handle_unknown": [With("use_encoded_value", unknown_value=-1)]},
+    "sklearn.OrdinalEncoder": {
+        "handle_unknown": [With("use_encoded_value", unknown_value=-1)],
+    },
     "RidgeClassifier": {"solver": ["svd", "lsqr", "sparse_cg", With("sag", max_iter=8)]},
     "SequentialFeatureSelector": {"tol": [With(0.01, n_features_to_select="auto")]},
-    "TargetEncoder": {"shuffle": [With(False, random_state=None)]},
+    "sklearn.TargetEncoder": {"shuffle": [With(False, random_state=None)]},
     "XGBRFClassifier": UNSTOPPED,
     "XGBRFRegressor": UNSTOPPED | {"num_class": [1]},
     "XGBRegressor": {"num_class": [1]},
@@ -157,6 +160,36 @@ OWN = {
     "Ridge": {"solver": ["svd", "lsqr", "sparse_cg", With("sag", max_iter=8)]},
     "RidgeCV": {"store_cv_results": [With(True, cv=None)]},
     "imblearn": BALANCED,
+    "JamesSteinEncoder": {"model": ["pooled", "beta"]},
+    "NestedCVWrapper": {"shuffle": [With(False, random_state=None)]},
+    "category_encoders": {
+        **_each("binomial_target drop_invariant normalize randomized", [True]),
+        **_each("a m quantile regularization sigma smoothing", [0.3]),
+        **_each("base index_start max_sample n_components", [3]),
+        "handle_missing": ["return_nan", "error"], "return_df": [False],
+        "handle_unknown": ["return_nan", "error"], "min_group_size": [6, 0.3],
+        "min_group_name": [With("small", min_group_size=6)], "quantiles": [(0.1, 0.5, 0.9)],
+        "combine_min_nan_groups": [With(v, min_group_size=6) for v in ("force", False)],
+        "composite_cols": [FIRST_TWO], "keep_components": [True], "delimiter": ["r"],
+        "use_cat_names": [True], "hash_method": ["sha1"],
+        "process_creation_method": ["spawn"],
+    },
+    "CategoricalImputer": {"imputation_method": ["frequent"], "fill_value": ["filler"]},
+    "CountFrequencyEncoder": {"encoding_method": ["frequency"]},
+    "DecisionTreeEncoder": {"unseen": ["raise", With("encode", fill_value=0.5)]},
+    "EndTailImputer": {"imputation_method": ["iqr", "max"]},
+    "WoEEncoder": {"unseen": ["raise"]},
+    "feature_engine.OrdinalEncoder": {"encoding_method": ["arbitrary"]},
+    "StringSimilarityEncoder": {"missing_values": ["ignore", "raise"]},
+    "feature_engine": {
+        **_each("drop_last drop_last_binary return_object", [True]),
+        **_each("fold max_n_categories precision top_categories", [2]),
+        **_each("arbitrary_number fill_value smoothing", [7]),
+        "missing_values": ["ignore"], "unseen": ["encode", "raise"], "tail": ["left"],
+        "imputation_method": ["mean"], "missing_only": [False], "scoring": ["r2"],
+        "encoding_method": ["ordered"], "replace_with": ["filler"], "threshold": [0.5],
+        "seed": [With("observation", random_state=["x0"])], "seeding_method": ["multiply"],
+    },
     "catboost": {
         **_each("""allow_const_label boost_from_average has_time langevin posterior_sampling
                 silent""", [True]),

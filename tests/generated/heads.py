@@ -12,6 +12,7 @@ from sklearn.neural_network import MLPClassifier
 import skpca_robust as sr
 
 from .steps import OFF, Recipe
+from .trees import Members
 
 MOSTLY = [True] * 5 + [False]
 
@@ -47,6 +48,14 @@ HEADS = [
     # Each new budget costs a calibration.
     Recipe(sr.DPMLPClassifier, hidden_layer_sizes=[(), (3,)], n_steps=[2], epsilon=[2.0],
            sampling_rate=[1.0], learning_rate=[0.05]),
+]
+SMOOTH = [LOGISTIC, Recipe(MLPClassifier, hidden_layer_sizes=[(3,)], max_iter=[5],
+                           activation=["relu", "tanh"], learning_rate_init=[0.05])]
+AVERAGES = [
+    Recipe(ensemble.VotingClassifier, estimators=[Members(SMOOTH)], voting=["soft"],
+           weights=[None, [1, 2, 0.5]]),
+    Recipe(ensemble.BaggingClassifier, estimator=SMOOTH, n_estimators=[2, 3],
+           max_features=[1.0, 0.6], bootstrap_features=OFF),
 ]
 # The library cannot read these, so it only calls their `predict`.
 OPAQUE = [

@@ -14,6 +14,7 @@ NAMES = {
     "skorch": "module in skorch",
     "bare": "module alone",
     "native": "native booster",
+    "average": "average of differentiable models",
     "categories": "trees with categories",
 }
 
@@ -48,6 +49,8 @@ def _kinds(case):
     kinds = {"threshold" if isinstance(r, THRESHOLDS) else "calibration" for r in rules}
     if plan.kind in NAMES or plan.kind == "plain":
         kinds.add(NAMES.get(plan.kind, "linear or MLP"))
+    if plan.has_named_steps:
+        kinds.add("category_encoders or feature-engine")
     if plan.has_module:
         kinds.add("module")
     if layers_of(head, CONVOLUTIONS):

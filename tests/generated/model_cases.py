@@ -16,6 +16,7 @@ from skpca_robust.convert._registry import listing_of
 from .containment import fit
 from .enumeration import rows_downhill, rows_on_grid, rows_within
 from .findings import Discarded
+from .named_steps import NamedBuilder, reach_behind
 from .oracle import Oracle
 from .pipelines import Builder, pipeline_of
 from .plans import Plan, draw_plan
@@ -62,7 +63,9 @@ def draw_model_case(draw, description, regresses=False):
         draw.within("threat"), scored, np.unique(y), plan.in_whole_steps
     )
     fields |= {"classes": None} if regresses else {}
-    reach = Reach(scored, fields, builder.markers, "code" in builder.encoded)
+    reach = reach_behind(steps)(
+        scored, fields, builder.markers, "code" in builder.encoded
+    )
     rng = draw.rng("enumeration")
     within = [rows_within(reach, row, training.cells, rng) for row in scored.cells]
     if plan.has_trees:
@@ -112,7 +115,8 @@ def draw_rows(draw, plan):
 
 
 def draw_steps(draw, plan, training, y):
-    builder = Builder(KNOWN, training, y, **plan.front)
+    make = NamedBuilder if plan.has_named_steps else Builder
+    builder = make(KNOWN, training, y, **plan.front)
     return builder.front(draw.within("front")) if plan.has_front else [], builder
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from skpca_robust.data._dtypes import NUMBERS, dtype_names
 
 from .containers import FRAMES, as_numbers
-from .heads import HEADS, OPAQUE
+from .heads import AVERAGES, HEADS, OPAQUE
 from .modules import draw_bare_module, draw_own_network, draw_skorch_net
+from .named_steps import NAMED_TABLE
 from .regressors import REGRESSORS, TARGETS, TREE_REGRESSORS, draw_skorch_regressor
 from .tables import GAP_RATE, LABELS, MARKERS
 from .trees import TREES, Native, family_of, taking_categories, with_early_stopping
@@ -16,9 +17,9 @@ from .trees import TREES, Native, family_of, taking_categories, with_early_stopp
 # Most are a linear model or an MLP, since there the steps are read most closely.
 KINDS = [*["plain"] * 18, *["trees"] * 11, *["categories"] * 3, *["rule"] * 4]
 KINDS += [*["module"] * 3, *["skorch"] * 3, "bare", "bare", *["search"] * 3]
-KINDS += ["native", "native"]
+KINDS += ["native", "native", "average", "average"]
 REGRESSOR_KINDS = [*["plain"] * 5, *["trees"] * 5, "categories", "skorch", "native"]
-RECIPES = {"search": OPAQUE * 6 + HEADS}
+RECIPES = {"search": OPAQUE * 6 + HEADS, "average": AVERAGES}
 NETWORKS = {
     "module": draw_own_network,
     "skorch": draw_skorch_net,
@@ -47,6 +48,7 @@ class Plan:
     is_searched: bool = False
     in_whole_steps: bool = False
     regresses: bool = False
+    has_named_steps: bool = False
 
     @property
     def has_trees(self):
@@ -71,7 +73,7 @@ class Plan:
 
     @property
     def table(self):
-        return TABLES.get(self.kind, {})
+        return NAMED_TABLE if self.has_named_steps else TABLES.get(self.kind, {})
 
     @property
     def gap_rate(self):
@@ -126,10 +128,11 @@ def draw_plan(draw, regresses=False):
     if regresses:
         return Plan(draw.pick("kind", REGRESSOR_KINDS), regresses=True)
     kind = draw.pick("kind", KINDS)
+    is_named = kind in ("plain", "trees", "rule") and draw.chance("named steps", 0.15)
     if kind == "plain":
-        return Plan(kind)
+        return Plan(kind, has_named_steps=is_named)
     has_rule = kind == "rule" or (not Plan(kind).is_bare and draw.chance("rule", 0.25))
     is_searched = kind == "search" or draw.chance("searched", 0.1)
     # Only there does a search claim to be exact.
     in_whole_steps = draw.chance("whole steps", 0.85 if is_searched else 0.1)
-    return Plan(kind, has_rule, is_searched, in_whole_steps)
+    return Plan(kind, has_rule, is_searched, in_whole_steps, has_named_steps=is_named)

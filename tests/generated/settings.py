@@ -47,7 +47,8 @@ def listed_settings(kind):
 @cache
 def examples(kind, name):
     """Return values for a setting, or none if a recipe must give it."""
-    for key in (kind.__name__, library_of(kind)):
+    library = library_of(kind)
+    for key in (f"{library}.{kind.__name__}", kind.__name__, library):
         if name in OWN.get(key, ()):
             return OWN[key][name]
     rules = getattr(kind, "_parameter_constraints", {}).get(name)

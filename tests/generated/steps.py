@@ -42,7 +42,7 @@ class Recipe:
         for name, values in self.options.items():
             value = draw.pick(name, values)
             if isinstance(value, Recipe):
-                value = value.make(draw.within(name))
+                value = value.make(draw.within(name), table, columns)
             elif isinstance(value, FromSchema):
                 value = value.value(table, columns)
             if name in known or takes_any:

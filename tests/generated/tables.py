@@ -48,7 +48,12 @@ for _container in ("polars", "pyarrow"):
 
 
 def draw_training_table(
-    draw, gap_share=0.3, markers=MARKERS, containers=CONTAINERS, is_native=False
+    draw,
+    gap_share=0.3,
+    markers=MARKERS,
+    containers=CONTAINERS,
+    is_native=False,
+    has_categories=False,
 ):
     """If `is_native`, there is a column of categories, which a frame mostly declares."""
     container = draw.pick("container", containers)
@@ -56,7 +61,7 @@ def draw_training_table(
     roles = [
         draw.pick(f"x{j}/role", roles) for j in range(draw.pick("width", [2, 3, 4]))
     ]
-    if is_native:
+    if is_native or has_categories:
         kinds = ["code"] if container in MATRICES else ["text", "text", "code"]
         roles[draw.pick("native/place", [0, 1])] = draw.pick("native/role", kinds)
     if draw.chance("one-hot", 0.15):

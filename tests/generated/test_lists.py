@@ -131,8 +131,13 @@ def draw_model(draw, plan):
 def test_every_listed_class_setting_and_increasing_function_is_drawn():
     pytest.importorskip("dp_accounting")
     missing, seeds = all_listed(), count()
-    kinds = [kind for kind in dict.fromkeys(KINDS) if kind not in ("bare", "search")]
+    kinds = [
+        kind
+        for kind in dict.fromkeys(KINDS)
+        if kind not in ("bare", "search", "average")
+    ]
     plans = [Plan(kind, has_rule=kind == "rule") for kind in kinds]
+    plans.append(Plan("plain", has_named_steps=True))
     plans += [Plan(kind, regresses=True) for kind in dict.fromkeys(REGRESSOR_KINDS)]
     # Each kind of model is drawn until so many in a row have shown nothing new.
     for patience, plan in product([2, 6, 20, 60], plans):

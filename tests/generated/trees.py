@@ -21,7 +21,7 @@ class Members(Recipe):
     def __init__(self, recipes):
         self.kind, self.recipes = list, recipes
 
-    def make(self, draw):
+    def make(self, draw, table, columns):
         members = {n: draw.pick(n, self.recipes).make(draw.within(n)) for n in "abc"}
         return [
             *(members | ({"b": "drop"} if draw.chance("drop", 0.3) else {})).items()

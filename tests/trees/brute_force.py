@@ -38,6 +38,46 @@ TREES = {
 }
 
 
+def _catboost(**settings):
+    model = pytest.importorskip("catboost").CatBoostClassifier
+    quiet = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}
+    return model(**SIZE | quiet | settings)
+
+
+def _balanced(name, **settings):
+    model = getattr(pytest.importorskip("imblearn.ensemble"), name)
+    return model(n_estimators=5, random_state=0, **settings)
+
+
+def _vote():
+    members = [(name, TREES[name]()) for name in ("tree", "shallow forest")]
+    return ensemble.VotingClassifier(members, voting="soft", weights=[1, 2.5])
+
+
+# These read only numbers.
+MORE_TREES = {
+    "catboost": _catboost,
+    "uneven catboost": lambda: _catboost(grow_policy="Lossguide", nan_mode="Max"),
+    "adaboost": lambda: ensemble.AdaBoostClassifier(
+        tree.DecisionTreeClassifier(max_depth=2), n_estimators=12, random_state=0
+    ),
+    "bagging": lambda: ensemble.BaggingClassifier(
+        n_estimators=6, bootstrap_features=True, random_state=0
+    ),
+    "vote": _vote,
+    "balanced forest": lambda: _balanced("BalancedRandomForestClassifier"),
+    "balanced bagging": lambda: _balanced("BalancedBaggingClassifier"),
+    "easy ensemble": lambda: _balanced(
+        "EasyEnsembleClassifier", estimator=TREES["tree"]()
+    ),
+    "undersampled boosting": lambda: _balanced(
+        "RUSBoostClassifier", estimator=TREES["tree"]()
+    ),
+    "lightgbm dart": lambda: _lightgbm(boosting_type="dart", drop_rate=0.5),
+    "xgboost dart": lambda: _xgboost(booster="dart", rate_drop=0.3),
+}
+
+
 def table(seed, n_rows=400, n_classes=2, step=1.0):
     """Return whole multiples of `step`, so that splits fall on them or halfway."""
     rng = np.random.default_rng(seed)

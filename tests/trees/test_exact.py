@@ -31,7 +31,7 @@ def assert_decided(model, X, y, threat, truth):
         assert result.exact
     assert_array_equal(result.certified, truth)
     assert 0 < truth.mean() < result.accuracy
-    assert (model.predict(result.X_adv) != y)[~truth].all()
+    assert (model.predict(result.X_adv).ravel() != y)[~truth].all()
 
 
 @each_library
@@ -211,8 +211,8 @@ def test_little_effort_leaves_rows_open_and_says_so():
 @pytest.mark.parametrize(
     ("name", "settings", "cause"),
     [
-        ("lightgbm", {"zero_as_missing": True}, "zero_as_missing"),
-        ("xgboost", {"missing": 3}, "missing=nan"),
+        ("lightgbm", {"linear_tree": True}, "linear_tree"),
+        ("xgboost", {"objective": "binary:hinge"}, "objective"),
         ("boosting", {"init": DecisionTreeClassifier(max_depth=1)}, "init"),
     ],
 )
