@@ -155,22 +155,20 @@ def _average(
     models, branches = [], []
     for member in members:
         inner = parse(member.estimator, joined(step.name, "estimator"))
-        take, first = Take(member.columns), []
-        if member.columns is not None:
-            first = [Take(source=_source(step, _as_array))]
-        rows = run(first, given.select(take.positions(given)))
-        if not (model := _model(inner, member.method, rows, convert)):
+        first = []
+        if (columns := member.columns) is not None:
+            first = [Take(columns, source=_source(step, partial(_as_array, columns)))]
+        if not (model := _model(inner, member.method, run(first, given), convert)):
             return None
         models.append(
             _linked(model, member.calibration) if member.calibration else model
         )
-        branches.append(Branch(take, [*first, *model.ops], inner, width=model.width))
+        branches.append(Branch(Take(), [*first, *model.ops], inner, width=model.width))
     widths, n_classes = [model.width for model in models], len(step.estimator.classes_)
     total = sum(member.weight for member in members)
 
     def side_by_side(rows: Rows) -> np.ndarray:
-        outputs = (run(b.ops, rows.select(b.take.positions(rows))) for b in branches)
-        return np.hstack([output.numbers() for output in outputs])
+        return np.hstack([run(branch.ops, rows).numbers() for branch in branches])
 
     def head(features: Tensor) -> Tensor:
         mean = features.new_zeros(len(features), n_classes)
@@ -237,5 +235,6 @@ def _source(step: Source, function: Callable[[Rows], Any]) -> Source:
     return Source(step.name, _Transformer(function))
 
 
-def _as_array(rows: Rows) -> Any:
-    return np.asarray(rows.data) if rows.is_frame else rows.data
+def _as_array(columns: np.ndarray, rows: Rows) -> Any:
+    """Take them from an array, since a frame may not hold a column twice."""
+    return (Rows(np.asarray(rows.data)) if rows.is_frame else rows).select(columns).data
