@@ -36,7 +36,20 @@ def draw_rules(draw, table, fields):
     if not (numbers and draw.chance("given", 0.25)):
         return None
     count = draw.pick("count", [1, 1, 2, 3])
-    return [_rule(draw.within(i), numbers, row, fields) for i in range(count)]
+    rules = [_rule(draw.within(i), numbers, row, fields) for i in range(count)]
+    # Two that face each other make an equality, which is refused.
+    sides = [_side(rule, len(row)) for rule in rules]
+    return [
+        rule
+        for i, rule in enumerate(rules)
+        if not any(np.allclose(sides[i], -side, 1e-9, 0) for side in sides[:i])
+    ]
+
+
+def _side(rule, width):
+    """Return its slopes and its constant, alike for any multiple of the rule."""
+    slopes = [rule.slopes.get(j, 0) for j in range(width)]
+    return np.r_[slopes, rule.gaps(np.zeros((1, width)))] / np.abs(slopes).max()
 
 
 def _rule(draw, numbers, row, fields):
