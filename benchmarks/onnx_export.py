@@ -72,7 +72,7 @@ def credit(rng):
         new[name] = new[name].mask(rng.random(len(new)) < 0.1, "unseen")
     for name in [*WORDS, "Income", "Assets", "Debt", "Amount", "Price"]:
         new[name] = new[name].mask(rng.random(len(new)) < 0.2)
-    yield difference("the same, with 20% gaps and 10% unseen", model, X[:100], new)
+    yield difference("the same, with 20% missing and 10% unseen", model, X[:100], new)
 
 
 def with_ratios(**training):

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+from onnxruntime import InferenceSession
 from sklearn import pipeline
 from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.impute import SimpleImputer
@@ -228,3 +229,12 @@ def test_the_model_is_asked_no_more_for_a_longer_or_wider_table(unknown, monkeyp
         return asked
 
     assert n_rows_asked((2_500, 9)) == n_rows_asked((9_000, 27))
+
+
+def test_an_arrow_dictionary_whose_values_are_all_missing():
+    pa = pytest.importorskip("pyarrow")
+    rows = pa.table({"job": pa.array(["a", None, "b", None]).dictionary_encode()})
+    step = SchemaEncoder({"job": {"a", "b"}}).fit(rows)
+    session = InferenceSession(to_onnx(step, rows).SerializeToString())
+    (got,) = session.run(None, {"job": np.array([rows["job"].to_pylist()], object).T})
+    np.testing.assert_array_equal(got, step.transform(rows))

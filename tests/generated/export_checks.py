@@ -1,14 +1,18 @@
 """Hold what `to_torch` and `to_onnx` give to what the model's `predict` does."""
 
+import re
 from importlib.util import find_spec
 
 import numpy as np
 import torch
 
 import skpca_robust as sr
+from skpca_robust.convert._parse import parse
 
 from .rounding import is_tie
 from .scores import split
+
+ROUNDS = re.compile("PCA|Project|SVD|ICA|Factor|Discriminant|PLS|CCA|Agglomeration")
 
 
 def check_torch(case, findings):
@@ -41,6 +45,9 @@ def check_onnx(case, findings):
     oracle, scored = case.oracle, case.oracle.scored
     exported, _ = findings.call("to_onnx", sr.to_onnx, oracle.given, scored.build())
     if exported is None:
+        # The export's own check turns a wrong graph into a refusal, which must not hide it.
+        if _is_exact(case) and "The export is refused" in findings.outcomes[-1]:
+            findings.fault("to_onnx refused its own graph", findings.outcomes[-1])
         return
     session = InferenceSession(exported.SerializeToString())
     rows = np.vstack(case.within)
@@ -53,12 +60,19 @@ def check_onnx(case, findings):
     differs = label != oracle.classes[labels]
     findings.outcomes.append("to_onnx: compared")
     _check_ties(oracle, rows[differs], "to_onnx", findings)
-    if case.plan.has_trees and not case.plan.has_front and others and len(rows):
+    if _is_exact(case) and others and len(rows):
         _check_leaves(oracle, rows, others[0], findings)
 
 
+def _is_exact(case):
+    """Whether it ends in trees, whose features the export promises to the last digit."""
+    steps = parse(case.oracle.model).walk()
+    names = {type(step.estimator).__name__ for step in steps}
+    return case.plan.has_trees and not any(map(ROUNDS.search, names))
+
+
 def _check_leaves(oracle, rows, probabilities, findings):
-    """With no step before the trees, no rounding can excuse another leaf."""
+    """No rounding can excuse another leaf."""
     expected = oracle.model.predict_proba(oracle.scored.with_cells(rows).build())
     if not (errors := abs(probabilities - expected).max(axis=1)).max() < 1e-6:
         detail = (
@@ -71,9 +85,15 @@ def _onnx_input(one, table, rows):
     at = [j for j, column in enumerate(table.columns) if one.name in ("X", column.name)]
     if one.type != "tensor(string)":
         return rows[:, at].astype("f" if one.type == "tensor(float)" else "d")
-    cells = zip(*(table.columns[j].decoded(rows[:, j]) for j in at), strict=True)
-    return np.array(
-        [["nan" if v is None else str(v) for v in row] for row in cells], object
+    # onnxruntime prints each object, and so a missing value as its container has it.
+    built = table.with_cells(rows).build()
+    if table.container == "pyarrow":
+        return np.array([built.column(*at).to_pylist()], object).T
+    if table.container == "polars":
+        return np.array([built.to_series(*at).to_list()], object).T
+    return np.asarray(
+        built.iloc[:, at] if hasattr(built, "iloc") else np.array(built, object)[:, at],
+        object,
     )
 
 

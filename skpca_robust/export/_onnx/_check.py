@@ -34,8 +34,9 @@ def check(exported: Exported) -> None:
             for i in sample_rows(len(positions), count, 0):
                 _probe(exported, few, [positions[i]], value)
     if n_close:
+        n_rows = sum(map(len, blocks))
         warnings.warn(
-            f"The export differs from the model on {n_close} of {len(sample)} rows of X. "
+            f"The export differs from the model on {n_close} of {n_rows} rows of X. "
             "They lie on a split of the trees, and rounding in a step before them, such "
             "as a projection, picks the side. That is rare on float64 rows that the model "
             "was not fitted on.",

@@ -14,6 +14,8 @@ from ._made_up import UNSEEN, quietly
 from ._writer import Column, Columns, Writer, columns_of
 
 _MISSING = "nan", "None", "<NA>"
+# A call costs time for each category, so a wider table must not take more calls.
+_LEAST_ROWS = 256
 
 
 def write_lookup(g: Writer, op: Lookup, columns: Columns) -> Columns:
@@ -148,7 +150,7 @@ def _rows(g: Writer, table: sparse.csc_array, codes: str) -> str:
 def _tables(op: Lookup, known: dict[int, np.ndarray]) -> sparse.csc_array:
     """Return in row i what each column's i-th value gives. All are asked at once."""
     blocks, width = [], len(op.categories)
-    size = max(1, BLOCK_SIZE // max(len(op.inputs), width))
+    size = max(_LEAST_ROWS, BLOCK_SIZE // max(len(op.inputs), width))
     for span in gen_batches(max(map(len, known.values())), size):
         rows: Any = np.full((span.stop - span.start, width), 0.0, object)
         for j, values in known.items():

@@ -20,7 +20,7 @@ def to_onnx(estimator: Any, X: Any, *, zipmap: bool = False) -> Any:
 
     Imputers, encoders, formulas, trees, thresholds and calibration are included, and the
     graph computes in float64. It needs the ``onnx`` extra. Importing this function also
-    registers the projectors, the classifiers and :class:`Pipeline` with skl2onnx.
+    registers our transformers, networks and :class:`Pipeline` with skl2onnx.
 
     Parameters
     ----------

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from onnx import TensorProto, helper
 from sklearn.utils import gen_batches
 
@@ -16,7 +17,7 @@ from ._writer import ML, Writer
 
 # Old enough for most servers, and new enough for all that the graph uses.
 _OPSETS, _IR_VERSION = {"": 17, ML: 3}, 8
-_CHECKED_ROWS, _TRACED_ROWS = 2000, 8
+_CHECKED_ROWS, _MOST_BLOCKS, _TRACED_ROWS = 2000, 4, 8
 
 
 class Exported:
@@ -62,9 +63,12 @@ class Exported:
         return [Exported(*self._arguments, nudge) for nudge in (-1, 1)]
 
     def blocks(self) -> list[Rows]:
-        """Return the sample in parts, for which no tensor of the graph is large."""
+        """Return a few parts of the sample, for which no tensor of the graph is large.
+
+        A model's call costs time for each column, so a wider table gets no more of them.
+        """
         size = max(1, BLOCK_SIZE // max(self.writer.widest, self.sample.width))
-        rows = np.arange(len(self.sample))
+        rows = sample_rows(len(self.sample), _MOST_BLOCKS * size, 0)
         return [self.sample.take(rows[span]) for span in gen_batches(len(rows), size)]
 
     def run(self, table: Rows) -> list[np.ndarray]:
@@ -74,13 +78,20 @@ class Exported:
             if name not in self.writer.read:
                 continue
             if kind == "O":
-                feed[name] = np.asarray(table.select([j]).data, object)
+                feed[name] = _words(table, j)
             else:
                 feed[name] = table.floats[:, j : j + (width or 1)].astype(kind)
         return [
             np.array([[*row.values()] for row in out]) if isinstance(out, list) else out
             for out in self.session.run(None, feed)
         ]
+
+
+def _words(table: Rows, j: int) -> np.ndarray:
+    """Return a column of text, with a missing value as its container has it."""
+    if table.is_frame and not is_pandas_dataframe(table.data):
+        return table.column(j)[:, None]
+    return np.asarray(table.select([j]).data, object)
 
 
 def _inputs(table: Rows, sample: Rows) -> list[Port]:
