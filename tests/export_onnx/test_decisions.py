@@ -18,7 +18,7 @@ from skorch import NeuralNetBinaryClassifier
 
 import skpca_robust as sr
 
-from .serving import assert_agrees, serve
+from .serving import assert_agrees, network, serve
 from .test_trees import MODELS, UNITS, X, Y, around_splits
 
 ROWS = np.vstack([X, around_splits(n_rows=500)])
@@ -78,6 +78,19 @@ def test_a_tuned_threshold_on_the_first_class_of_a_calibrated_forest():
         CalibratedClassifierCV(forest), scoring=scoring, cv=2, thresholds=9
     )
     assert_agrees(sr.to_onnx(model.fit(X, y), X), model, ROWS)
+
+
+def test_a_networks_score_is_the_difference_of_two_logits():
+    inner = FrozenEstimator(network(max_epochs=2).fit(X / UNITS, Y % 2))
+    cut = np.mean(inner.decision_function(X / UNITS))
+    for model in (
+        CalibratedClassifierCV(inner),
+        FixedThresholdClassifier(
+            inner, threshold=cut, response_method="decision_function"
+        ),
+    ):
+        model.fit(X / UNITS, Y % 2)
+        assert_agrees(sr.to_onnx(model, X[:1] / UNITS), model, X / UNITS)
 
 
 def test_a_threshold_on_a_classifier_of_skl2onnx():

@@ -56,12 +56,12 @@ def check_onnx(case, findings):
     labels = oracle.labels(rows)
     rows, labels = rows[~np.isnan(labels)], labels[~np.isnan(labels)].astype(int)
     feed = {one.name: _onnx_input(one, scored, rows) for one in session.get_inputs()}
-    label, *others = session.run(None, feed)
-    differs = label != oracle.classes[labels]
+    first, *others = session.run(None, feed)
     findings.outcomes.append("to_onnx: compared")
-    _check_ties(oracle, rows[differs], "to_onnx", findings)
-    if _is_exact(case) and others and len(rows):
-        _check_leaves(oracle, rows, others[0], findings)
+    if not case.plan.regresses:
+        _check_ties(oracle, rows[first != oracle.classes[labels]], "to_onnx", findings)
+    if _is_exact(case) and len(rows):
+        _check_leaves(case, rows, [first, *others][-1], findings)
 
 
 def _is_exact(case):
@@ -71,14 +71,18 @@ def _is_exact(case):
     return case.plan.has_trees and not any(map(ROUNDS.search, names))
 
 
-def _check_leaves(oracle, rows, probabilities, findings):
+def _check_leaves(case, rows, got, findings):
     """No rounding can excuse another leaf."""
-    expected = oracle.model.predict_proba(oracle.scored.with_cells(rows).build())
-    if not (errors := abs(probabilities - expected).max(axis=1)).max() < 1e-6:
-        detail = (
-            f"at {oracle.scored.spell(rows[errors.argmax()])}, by {errors.max():.3g}"
-        )
-        findings.fault("to_onnx disagrees with predict_proba", detail)
+    model, scored = case.oracle.model, case.oracle.scored
+    X = scored.with_cells(rows).build()
+    if case.plan.regresses:
+        expected = model.decision_function(X)[:, None]
+    else:
+        expected = model.predict_proba(X)
+    errors = abs(got - expected).max(axis=1)
+    if not errors.max() <= 2e-6 * abs(expected).max():
+        detail = f"at {scored.spell(rows[errors.argmax()])}, by {errors.max():.3g}"
+        findings.fault("to_onnx reaches another leaf than the model", detail)
 
 
 def _onnx_input(one, table, rows):

@@ -96,7 +96,8 @@ def _layers(g: Writer, model: Served, task: Task) -> Answers:
     scores, cutoff = write_layers(g, model, task.columns)
     label, logits = _largest(g, scores, task), scores
     if len(task.labels) == 2:
-        logits, scores = g.shift(scores, [0, cutoff]), g.pick(scores, 1)
+        logits = g.shift(scores, [0, cutoff])
+        scores = g("Sub", g.pick(scores, 1), g.pick(scores, 0))
     return Answers(label, {PROBABILITIES: g("Softmax", logits, axis=1), SCORES: scores})
 
 
