@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ._half_spaces import HalfSpaces
+from ._reach import ROUNDING
 
 MAX_ITERATIONS = 200
 
@@ -65,6 +67,18 @@ class Ball(ABC):
             high=self.high.to(dtype),
             step=None if self.step is None else self.step.to(dtype),
         ).under(self.rules)
+
+    def narrowed(
+        self, low: np.ndarray, high: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Cut a part of each row's box to the rules. Also return which have a point left."""
+        assert self.rules is not None
+        sides = self.rules.tighten(*map(self.low.new_tensor, (low, high)), self.step)
+        first, last = (side.numpy(force=True) for side in sides)
+        # Two ways to compute one whole step may differ in their last digits.
+        is_met = first - last <= ROUNDING * np.maximum(abs(first), abs(last))
+        first, last = np.sort([first, last], axis=0).clip(low, high)
+        return first, last, is_met.all(axis=1)
 
     def linear_maximiser(self, gradient: Tensor) -> Tensor:
         """Return the point of the set with the largest product with `gradient`."""
