@@ -71,7 +71,7 @@ class Ball(ABC):
     def narrowed(
         self, low: np.ndarray, high: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Cut a part of each row's box to the rules. Also return which have a point left."""
+        """Cut a part of each row's box to the rules. Also return which are not empty."""
         assert self.rules is not None
         sides = self.rules.tighten(*map(self.low.new_tensor, (low, high)), self.step)
         first, last = (side.numpy(force=True) for side in sides)
