@@ -1,10 +1,9 @@
 """Membership inference against a released PCA, or against a classifier's answers."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field, replace
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -15,16 +14,19 @@ from tqdm.auto import tqdm
 from ..data._labels import check_labels
 from ..data._matrices import Matrix, dense
 from ..data._params import RandomState, check_count, check_flag, draw_seed
+from ..data._people import People, check_ids
 from ..data._rows import Rows
 from ..data._saving import saved_by_name
 from ..data._searches import is_sent_to_a_worker, stops_a_search
+from ..mechanisms._step import has_taken_groups
 from ._blockwise import LazyRows
 from ._membership_result import MembershipResult, summarize
 from ._predictions import delta_of, is_classifier, prediction_scores, says_nothing
-from ._raw_columns import check_same_columns, check_same_spelling
+from ._raw_columns import check_same_spelling
 from ._release import Release, has_pca, intercept
 from ._scorer import AuditScorer
 from ._shadows import MAX_HELD, N_FOLDS, Candidates
+from ._sides import not_among, people_of
 
 _N_ROUNDS = 2
 _TARGETS = "auto", "pca", "predictions"
@@ -49,18 +51,23 @@ class MembershipInferenceAttack(AuditScorer):
     A classifier is audited by its answers alone. Rows are ranked by their loss (Yeom et
     al., 2018), or by confidence if no labels are given.
 
+    With groups it tests people, each by the mean score of their rows.
+
     Parameters
     ----------
     data : {array-like, sparse matrix, data frame} or None, default=None
         For use as a scorer: all the rows given to the search. The members are then
         these less the validation rows. They reach parallel workers, but are not saved:
-        after loading, set `data` and `y_data` again.
+        after loading, set `data`, `y_data` and `groups_data` again.
     target : {"auto", "pca", "predictions"}, default="auto"
         What the attacker sees: the first PCA's fitted attributes, or the classifier's
         probabilities, scores or labels. "auto" tries each that the model has, and
         reports the worse. `calibrate` and `n_intercepted` are for a PCA.
     y_data : array-like or None, default=None
         The labels of `data`, with which a scorer ranks rows by their loss.
+    groups_data : array-like or None, default=None
+        The id of each row's person in `data`, with which a scorer tests people. The
+        search must split by person, as ``GroupKFold`` does.
     calibrate : bool, default=True
         Whether to fit shadow PCAs. Each gets a random half of the candidate rows,
         or from a quarter to three quarters where members are that scarce or common.
@@ -107,6 +114,7 @@ class MembershipInferenceAttack(AuditScorer):
     _: KW_ONLY
     target: str = "auto"
     y_data: Any = field(default=None, repr=False)
+    groups_data: Any = field(default=None, repr=False)
     calibrate: bool = True
     n_intercepted: int | None = None
     random_state: RandomState = 0
@@ -126,7 +134,7 @@ class MembershipInferenceAttack(AuditScorer):
         # A saved search holds its scorers.
         if is_sent_to_a_worker():
             return vars(self)
-        return vars(self) | {"data": None, "y_data": None}
+        return vars(self) | {"data": None, "y_data": None, "groups_data": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"target": "pca"} | state)  # Formats 1 and 2 have no other.
@@ -154,8 +162,19 @@ class MembershipInferenceAttack(AuditScorer):
         labels: Any = None, None
         if self.y_data is not None and y is not None:
             labels = check_labels(self.y_data, whole.data), check_labels(y, others.data)
-        kept = np.flatnonzero(_not_among(whole, others, *labels))
-        own = None if labels[0] is None else labels[0][kept]
+        ids = None
+        if self.groups_data is not None:
+            ids = check_ids(self.groups_data, len(whole), "groups_data")
+        people = People.of(ids, len(whole))
+        is_kept = not_among(whole, others, labels[0], labels[1], people)
+        kept, left = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
+        own, theirs = None if labels[0] is None else labels[0][kept], labels[1]
+        groups: Any = None, None
+        if people.owners is not None:
+            # These are the rows of X, in the order of their ids.
+            X, theirs = whole.take(left).data, None if own is None else labels[0][left]
+            groups = people.owners[kept], people.owners[left]
+        sides = people_of(estimator, groups, (len(kept), len(left)))
 
         def read_members(release: Release) -> Matrix:
             inputs = release.read(self.data).inputs
@@ -164,11 +183,14 @@ class MembershipInferenceAttack(AuditScorer):
             # A sampler's choice depends on the order of the fold, which is not known here.
             if not release.samplers:
                 what = "data less the validation rows"
-                release.check_trained_on(members, np.ones(len(kept)), what)
+                weights = np.ones(len(kept))
+                if has_taken_groups(release.pca):
+                    weights = people.weighted(weights, kept)
+                release.check_trained_on(members, weights, what)
             return members
 
         result = self._audit(
-            estimator, read_members, lambda: whole.take(kept), X, (own, labels[1])
+            estimator, read_members, lambda: whole.take(kept), X, (own, theirs), sides
         )
         # Whoever can tell the groups apart the wrong way round can tell them apart.
         return -(1 - result.auc if result.interval[1] < 0.45 else result.auc)
@@ -181,6 +203,8 @@ class MembershipInferenceAttack(AuditScorer):
         *,
         y_members: Any = None,
         y_non_members: Any = None,
+        groups_members: Any = None,
+        groups_non_members: Any = None,
     ) -> MembershipResult:
         """Score each row, and measure how well the scores separate the two groups.
 
@@ -196,6 +220,9 @@ class MembershipInferenceAttack(AuditScorer):
         y_members, y_non_members : array-like or None, default=None
             Their labels, which make the audit of predictions much stronger. Without
             them, finding nothing there is no verdict.
+        groups_members, groups_non_members : array-like or None, default=None
+            The id of each row's person. Nobody may be in both. The result is then of
+            people, in the order of their first rows.
 
         Returns
         -------
@@ -223,9 +250,20 @@ class MembershipInferenceAttack(AuditScorer):
             check_same_spelling(Rows.of(members), Rows.of(non_members))
             return inputs
 
-        labels = y_members, y_non_members
+        labels, groups = (
+            (y_members, y_non_members),
+            (groups_members, groups_non_members),
+        )
+        sides = people_of(
+            estimator, groups, (len(Rows.of(members)), len(Rows.of(non_members)))
+        )
         return self._audit(
-            estimator, read_members, lambda: Rows.of(members), non_members, labels
+            estimator,
+            read_members,
+            lambda: Rows.of(members),
+            non_members,
+            labels,
+            sides,
         )
 
     def _targets(self, estimator: Any) -> list[str]:
@@ -242,30 +280,27 @@ class MembershipInferenceAttack(AuditScorer):
         members: Callable[[], Rows],
         others: Any,
         labels: tuple[Any, Any],
+        sides: tuple[People, np.ndarray],
     ) -> MembershipResult:
         """Attack each target, and return the result that shows most."""
         targets, seed = self._targets(estimator), draw_seed(self.random_state)
         found: list[MembershipResult] = []
+        people, is_member = sides
         if "pca" in targets:
             release = intercept(estimator, self.n_intercepted)
-            inputs = read_members(release)
-            scores = self._pca_scores(
-                release, inputs, release.read(others).inputs, seed
-            )
-            is_member = np.arange(len(scores)) < inputs.shape[0]
+            parts = read_members(release), release.read(others).inputs
+            candidates = Candidates(release, parts, people)
+            scores = people.means(self._pca_scores(candidates, is_member.mean(), seed))
             delta = getattr(release.pca, "delta", 0.0)
             found.append(summarize(scores, is_member, delta, seed, len(targets)))
             unexamined = release.unexamined([release.step])
             doubt = release.doubt([release.step])
         if "predictions" in targets:
-            scores = prediction_scores(
-                estimator, table := members(), Rows.of(others), *labels
-            )
+            scores = prediction_scores(estimator, members(), Rows.of(others), *labels)
             unexamined = ("what the model stores",)
             doubt = _NO_LABELS if labels[0] is None else None
             if not (doubt and says_nothing(scores)):
-                is_member = np.arange(len(scores)) < len(table)
-                delta = delta_of(estimator)
+                scores, delta = people.means(scores), delta_of(estimator)
                 found.append(summarize(scores, is_member, delta, seed, len(targets)))
             elif not (found and found[0].leak_detected):
                 raise ValueError(_NEEDS_LABELS)
@@ -278,16 +313,14 @@ class MembershipInferenceAttack(AuditScorer):
         )
 
     def _pca_scores(
-        self, release: Release, members: Matrix, others: Matrix, seed: int
+        self, candidates: Candidates, member_share: float, seed: int
     ) -> np.ndarray:
-        candidates = Candidates(release, (members, others))
         distances = np.hstack(
             [candidates.distances(candidates.released, b) for b in candidates.blocks()]
         )
         if not self.calibrate:
             return -distances[0]
-        share = members.shape[0] / candidates.count
-        midpoint, spread = self._calibration(candidates, share, seed)
+        midpoint, spread = self._calibration(candidates, member_share, seed)
         return ((midpoint - np.log(distances)) / spread).sum(axis=0)
 
     def _calibration(
@@ -295,10 +328,10 @@ class MembershipInferenceAttack(AuditScorer):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each log distance's midpoint in and out of shadows, and its spread."""
         n_rows, n_shadows = candidates.count, _N_ROUNDS * N_FOLDS
-        if n_rows < N_FOLDS:
+        if (people := candidates.people).count < N_FOLDS:
             raise ValueError(
-                f"Calibration needs {N_FOLDS} rows in all, got {n_rows}. Give more, or "
-                "set calibrate=False."
+                f"Calibration needs {N_FOLDS} {people.unit}s in all, got {people.count}. "
+                "Give more, or set calibrate=False."
             )
         rng = np.random.default_rng(seed)
         n_folds_in = int(np.clip(round(N_FOLDS * member_share), 2, N_FOLDS - 2))
@@ -306,7 +339,8 @@ class MembershipInferenceAttack(AuditScorer):
         means, squares = np.zeros((2, 2, n_rows)), np.zeros((2, n_rows))
         with tqdm(total=n_shadows, unit="shadow", disable=not self.verbose) as progress:
             for _ in range(_N_ROUNDS):
-                folds = (rng.permutation(n_rows) % N_FOLDS).astype(np.int8)
+                folds = (rng.permutation(people.count) % N_FOLDS).astype(np.int8)
+                folds = folds if people.owners is None else folds[people.owners]
                 for span, is_in, logs in _shadow_distances(
                     candidates, folds, n_folds_in, rng
                 ):
@@ -336,27 +370,3 @@ def _shadow_distances(
             for has_fold, shadow in batch:
                 distances = candidates.distances(shadow, block)
                 yield span, has_fold[folds[span]], np.log(distances)
-
-
-def _not_among(
-    data: Rows, others: Rows, y: Any = None, y_others: Any = None
-) -> np.ndarray:
-    """Return a mask of `data` with one copy of each row of `others` struck out."""
-    check_same_columns(data, others)
-    text = data.text(strict=True)
-    labels, other_labels = (
-        repeat(None) if v is None else v.tolist() for v in (y, y_others)
-    )
-    unmatched = Counter(zip(others.keys(text), other_labels, strict=False))
-    keep = np.ones(len(data), dtype=bool)
-    for position, key in enumerate(zip(data.keys(text), labels, strict=False)):
-        if unmatched[key]:
-            unmatched[key] -= 1
-            keep[position] = False
-    if unmatched.total() or not keep.any():
-        raise ValueError(
-            f"data less the validation rows cannot be the training set: {unmatched.total()}"
-            f" validation rows are not in data, and {keep.sum()} rows are left. Pass as "
-            "data the very X that the search is given."
-        )
-    return keep

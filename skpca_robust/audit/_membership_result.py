@@ -34,7 +34,8 @@ class MembershipResult(Record):
         its own delta, if it has one). The threshold is chosen on half of the rows,
         and the bound computed on the other half.
     scores : ndarray of shape (n_members + n_non_members,)
-        The score of each row, members first. Higher means more likely a member.
+        The score of each row, or with groups of each person, members first. Higher means
+        more likely a member.
     is_member : ndarray of bool
         The truth, in the same order.
     unexamined : tuple of str

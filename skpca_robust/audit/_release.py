@@ -13,6 +13,7 @@ from ..convert._published import is_pca, picked_rows, published_pca
 from ..data._matrices import Matrix, check_rows, dense, row_blocks, text_columns
 from ..data._rows import Rows
 from ..mechanisms._domain import Clipping
+from ..mechanisms._step import has_taken_groups
 from ..privacy._verdicts import faults
 from ..transformers._dppca import DPPCA
 from ..transformers._schema import SchemaEncoder
@@ -145,6 +146,12 @@ class Release:
 
     def check_count(self, n_rows: int, what: str) -> None:
         """Refuse a number of rows that is not the training set's."""
+        if has_taken_groups(self.pca) and self.n_samples != n_rows:
+            raise ValueError(
+                f"The PCA was fitted on {self.n_samples} groups, but {what} implies "
+                f"{n_rows}. Only MembershipInferenceAttack tests people: give it the rows "
+                "and the groups that were passed to fit."
+            )
         if self.n_samples not in (None, n_rows):
             raise ValueError(
                 f"The PCA was fitted on {self.n_samples} rows, but {what} implies "
@@ -155,7 +162,7 @@ class Release:
     def check_trained_on(self, inputs: Matrix, weights: np.ndarray, what: str) -> None:
         """Refuse rows that are visibly not the training set: that would hide a leak."""
         if not (self.samplers and self.unrepeatable_step):
-            self.check_count(int(weights.sum()), what)
+            self.check_count(round(weights.sum()), what)
         if not self.agrees_with(inputs, weights):
             order = ", in the same order" if self.samplers else ""
             raise ValueError(

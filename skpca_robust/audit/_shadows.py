@@ -9,8 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from ..data._matrices import Matrix
+from ..data._people import People
 from ..mechanisms._noise import Mechanism
 from ..mechanisms._samplers import Sampler
+from ..mechanisms._step import has_taken_groups
 from ..transformers._dppca import DPPCA
 from ..transformers._moments import Moments
 from ..transformers._pca import PCAProjector
@@ -36,8 +38,10 @@ class Subspace(NamedTuple):
 class Candidates:
     """The members and then the others, read a block at a time and never copied."""
 
-    def __init__(self, release: Release, parts: Sequence[Matrix]) -> None:
-        self.release, self.parts = release, parts
+    def __init__(
+        self, release: Release, parts: Sequence[Matrix], people: People
+    ) -> None:
+        self.release, self.parts, self.people = release, parts, people
         self.count, self.width = sum(p.shape[0] for p in parts), parts[0].shape[1]
         stats = ColumnStats.of(self.blocks())
         self._squares = stats.mean**2 + stats.std**2
@@ -59,7 +63,7 @@ class Candidates:
 
         @lru_cache(MAX_HELD // self.width**2)
         def moments(fold: int) -> Moments:
-            return Moments.of(self.blocks(folds == fold), np.zeros(self.width))
+            return Moments.of(self._summed(folds == fold), np.zeros(self.width))
 
         for turn in range(N_FOLDS):
             has_fold = (np.arange(N_FOLDS) + turn) % N_FOLDS < n_folds_in
@@ -90,6 +94,16 @@ class Candidates:
         return np.array(
             [error, squares @ (1 / pca.variances) + error / pca.variances[-1]]
         )
+
+    def _summed(self, mask: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield those rows, weighed as the PCA weighs a person's."""
+        people = (
+            self.people if has_taken_groups(self.release.pca) else People(self.count)
+        )
+        positions = np.flatnonzero(mask)
+        for block in self.blocks(mask):
+            own, positions = np.split(positions, [len(block)])
+            yield people.weighted(block, own, 0.5)
 
     def _select(self, mask: np.ndarray | None) -> Iterator[tuple[Matrix, np.ndarray]]:
         mask = np.ones(self.count, dtype=bool) if mask is None else mask

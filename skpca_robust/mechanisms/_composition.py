@@ -1,4 +1,4 @@
-"""The cost of DP-SGD and of whole pipelines, for replace-one neighbours."""
+"""The cost of DP-SGD and of whole pipelines."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -22,10 +22,13 @@ _ROUNDING = 1e-16
 _MOST_STEPS, _LONG_RUN, _CHUNK = 10**7, 10**5, 1000
 
 
-def composed_epsilon(events: Sequence[Event], delta: float) -> float:
+def composed_epsilon(
+    events: Sequence[Event], delta: float, add_remove: bool = False
+) -> float:
     """Return the epsilon at `delta` of all the events, each after those before it.
 
-    Gaussian mechanisms compose to one, exactly.
+    Gaussian mechanisms compose to one, exactly. With `add_remove`, neighbours differ by
+    zeroing one unit's terms, and the other events must be stated for that.
     """
     pure = math.fsum(event.epsilon for event in events if isinstance(event, Laplace))
     gaussians = [event for event in events if isinstance(event, Gaussian)]
@@ -36,7 +39,7 @@ def composed_epsilon(events: Sequence[Event], delta: float) -> float:
     if not delta or (rest and delta < _least_delta(_n_steps(rest))):
         return math.inf
     if rest:
-        return pure + _accounted_epsilon(mu, rest, delta)
+        return pure + _accounted_epsilon(mu, rest, delta, add_remove)
     if [event.delta for event in gaussians] == [delta]:
         return pure + gaussians[0].epsilon
     return pure + gaussian_epsilon(1 / mu, delta)
@@ -118,10 +121,13 @@ def _n_steps(events: Sequence[Event]) -> int:
 
 
 @lru_cache(maxsize=256)
-def _accounted_epsilon(mu: float, events: tuple[Event, ...], delta: float) -> float:
+def _accounted_epsilon(
+    mu: float, events: tuple[Event, ...], delta: float, add_remove: bool
+) -> float:
     # Any grid gives an upper bound.
     grid = max(min(map(_grid, _runs(events)), default=1e-3), mu / 2000)
-    total = _losses(events, grid, delta)
+    grid /= 2 if add_remove else 1
+    total = _losses(events, grid, delta, add_remove)
     if mu:
         total = total.compose(_gaussian(2 / mu, grid))
     rounding = _ROUNDING * _n_steps(events)
@@ -132,22 +138,31 @@ def _accounted_epsilon(mu: float, events: tuple[Event, ...], delta: float) -> fl
     if math.isinf(epsilon) and mu:
         # The accountant has overflowed, but a plain sum always holds.
         half = delta / 2
-        return gaussian_epsilon(1 / mu, half) + _accounted_epsilon(0, events, half)
+        return gaussian_epsilon(1 / mu, half) + _accounted_epsilon(
+            0, events, half, add_remove
+        )
     return epsilon
 
 
-def _gaussian(noise: float, grid: float, rate: float = 1.0) -> Any:
+def _gaussian(
+    noise: float, grid: float, rate: float = 1.0, add_remove: bool = False
+) -> Any:
     """Under REPLACE_ONE `noise` is relative to half the sensitivity: a row's own norm."""
     dp = import_extra("dp_accounting", "dp")
+    kinds = dp.NeighboringRelation
     return dp.pld.privacy_loss_distribution.from_gaussian_mechanism(
         noise,
         sampling_prob=rate,
         value_discretization_interval=grid,
-        neighboring_relation=dp.NeighboringRelation.REPLACE_ONE,
+        neighboring_relation=kinds.ADD_OR_REMOVE_ONE
+        if add_remove
+        else kinds.REPLACE_ONE,
     )
 
 
-def _losses(events: Sequence[Event], grid: float, delta: float) -> Any:
+def _losses(
+    events: Sequence[Event], grid: float, delta: float, add_remove: bool
+) -> Any:
     """Return the privacy loss distribution of the events together."""
     library = import_extra("dp_accounting", "dp").pld
     pld = library.privacy_loss_distribution
@@ -155,14 +170,14 @@ def _losses(events: Sequence[Event], grid: float, delta: float) -> Any:
     for event in events:
         match event:
             case Training(rate, n_steps, noise):
-                own = _repeated(_gaussian(noise, grid, rate), n_steps)
+                own = _repeated(_gaussian(noise, grid, rate, add_remove), n_steps)
             case Gaussian():
                 own = _gaussian(2 * analytic_sigma(*event), grid)
             case Laplace(epsilon):
                 budget = library.common.DifferentialPrivacyParameters(epsilon)
                 own = pld.from_privacy_parameters(budget, grid)
             case OneOf(options):
-                each = [_losses(option, grid, delta) for option in options]
+                each = [_losses(option, grid, delta, add_remove) for option in options]
                 own = pld.PrivacyLossDistribution(_envelope(each, grid, delta))
         total = total.compose(own)
     return total

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..data._columns import Columns
-from ..data._matrices import Matrix, column_range, row_blocks
+from ..data._matrices import Matrix, column_range, dense, row_blocks
+from ..data._people import People
 from ..data._rows import Rows
 from ..threat._region import Region
 from ._domain import BoxDomain, Domain, row_norms
@@ -23,26 +24,30 @@ def check_assumed(rows: Matrix, columns: Columns, box: BoxDomain) -> None:
         )
 
 
-def check_not_read(rows: Matrix, columns: Columns, box: BoxDomain) -> None:
+def check_not_read(
+    rows: Matrix, people: People, columns: Columns, box: BoxDomain
+) -> None:
     """Refuse bounds that evidently are somebody's values: a saved model shows them."""
     for side, ends in zip((box.low, box.high), column_range(rows), strict=True):
         for j in np.flatnonzero(side == ends):
-            if not (_is_round(side[j]) or (rows[:, [j]] == side[j]).sum() > 1):
+            if _is_round(side[j]):
+                continue
+            if people.count_among(np.flatnonzero(dense(rows[:, [j]]) == side[j])) < 2:
                 raise ValueError(
-                    f"A bound of column {columns.label(j)!r} is the value of one row, "
-                    "which the model would give away. Take bounds from public knowledge, "
-                    f"and not from X.min() or X.max(). {_SECRET}"
+                    f"A bound of column {columns.label(j)!r} is the value of one "
+                    f"{people.unit}, which the model would give away. Take bounds from "
+                    f"public knowledge, and not from X.min() or X.max(). {_SECRET}"
                 )
 
 
-def check_public_threat(threat: Region, table: Rows) -> None:
+def check_public_threat(threat: Region, table: Rows, people: People) -> None:
     """Refuse a threat whose bounds or units were evidently computed from these rows."""
     if not len(threat.movable):
         return
     X, columns = threat.numbers(table), threat.columns.subset(threat.movable)
     known = np.ma.masked_invalid(X)
     filled = known.filled(np.ma.median(known, axis=0).filled(0))
-    check_not_read(filled, columns, BoxDomain(threat.low, threat.high))
+    check_not_read(filled, people, columns, BoxDomain(threat.low, threat.high))
     spreads = known.std(axis=0), known.std(axis=0, ddof=1), known.ptp(axis=0)
     is_read = np.isclose(np.ma.filled(np.ma.vstack(spreads), 0), threat.scale, 1e-6, 0)
     for j in np.flatnonzero(is_read.any(axis=0)):
@@ -59,12 +64,12 @@ def _is_round(value: float) -> bool:
 
 
 def clipping_warnings(
-    rows: Matrix, columns: Columns, domain: Domain | None
+    rows: Matrix, people: People, columns: Columns, domain: Domain | None
 ) -> list[str]:
     """Say if so many rows are clipped that the components are biased."""
     if isinstance(domain, BoxDomain):
-        outside = sum((domain.clip(b) != b).sum(axis=0) for _, b in row_blocks(rows))
-        for j in np.flatnonzero(outside > _MOST_CLIPPED * rows.shape[0])[:1]:
+        outside = sum(people.total(domain.clip(b) != b, s) for s, b in row_blocks(rows))
+        for j in np.flatnonzero(outside > _MOST_CLIPPED * people.count)[:1]:
             return [
                 f"Rows were clipped, which biases the components: over a quarter of column "
                 f"{columns.label(j)!r} is outside its bounds ({domain.low[j]:g}, "
@@ -73,7 +78,7 @@ def clipping_warnings(
     elif domain is not None:
         norms = np.concatenate([row_norms(block) for _, block in row_blocks(rows)])
         # The slack lets a data_norm near the median pass, which is a good choice.
-        if np.mean(norms > 1.25 * domain.norm) > 0.5:
+        if people.total(norms > 1.25 * domain.norm) > people.count / 2:
             return [
                 f"Rows were clipped: data_norm={domain.norm:g} shrinks most of them, so "
                 "the mean and the variances come out too small. Raise it, or use "

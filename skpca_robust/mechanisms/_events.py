@@ -1,4 +1,4 @@
-"""What a private step costs, for replace-one neighbours. Each step states its own."""
+"""What a private step costs. Each step states its own."""
 
 from typing import Any, NamedTuple
 
@@ -25,7 +25,8 @@ class Laplace(NamedTuple):
 class Training(NamedTuple):
     """Noised sums over Poisson batches, as in DP-SGD.
 
-    The noise is `noise_multiplier` times the greatest norm of one row's term.
+    The noise is `noise_multiplier` times the greatest norm of one unit's term. So it
+    is the same event whether neighbours replace a unit or zero its terms.
     """
 
     sampling_rate: float
@@ -44,6 +45,16 @@ class OneOf(NamedTuple):
 
 Event = Gaussian | Laplace | Training | OneOf
 _KINDS = {kind.__name__: kind for kind in (Gaussian, Laplace, Training)}
+
+
+def is_all_training(events: tuple[Event, ...]) -> bool:
+    """Whether each is a `Training`, or a choice among such."""
+    return all(
+        all(map(is_all_training, e.options))
+        if isinstance(e, OneOf)
+        else isinstance(e, Training)
+        for e in events
+    )
 
 
 def stored(events: tuple[Event, ...]) -> list[Any]:

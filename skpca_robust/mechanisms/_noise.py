@@ -63,6 +63,10 @@ class Mechanism:
         """Return a share of the budget, and the rest."""
         return self.part(share), self.part(1 - share)
 
+    def joined(self, other: "Mechanism") -> "Mechanism":
+        """Return the budget of both together."""
+        return self.part(1 + (self.unit / other.unit) ** self.order)
+
     def scale(self, sensitivity: float) -> float:
         """Return the Gaussian's sigma, or the Laplace distribution's b."""
         return sensitivity * self.unit

@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from sklearn.base import BaseEstimator
 
 from ..data._params import RandomState, check_size
+from ..data._people import People
 from ..data._searches import is_being_tuned
 from ..data._stack import frames
 from ._events import Event, Gaussian, Laplace, Training, stored
@@ -17,7 +18,11 @@ _EMPTY_EPSILON = 100
 
 
 class Spend(NamedTuple):
-    """What one fit cost. `events` are stored ones, and `choice` is a `Choice` as a dict."""
+    """What one fit cost. `events` are stored ones, and `choice` is a `Choice` as a dict.
+
+    `events` are for replacing one unit, and `zeroed_events` for zeroing its terms.
+    `n_samples` counts the units. `grouping` is None for rows, and else the people's token.
+    """
 
     epsilon: float
     delta: float
@@ -28,6 +33,8 @@ class Spend(NamedTuple):
     choice: dict[str, Any] | None = None
     name_in_search: str = ""
     was_tuned: bool = False
+    zeroed_events: list[Any] | None = None
+    grouping: int | None = None
 
 
 class Choice(NamedTuple):
@@ -35,7 +42,7 @@ class Choice(NamedTuple):
 
     `token` tells one search from another. `faults` has the name, the kind and the reason of
     each step that was not private in a trial, and `assumes` what the trials assumed.
-    `public` names the steps that the user vouched for.
+    `public` names the steps that the user vouched for. The rest is as in `Spend`.
     """
 
     token: int
@@ -48,11 +55,14 @@ class Choice(NamedTuple):
     faults: list[tuple[str, str, str]]
     assumes: list[str]
     public: Sequence[str] = ()
+    zeroed_events: list[Any] | None = None
+    grouping: int | None = None
 
 
 class PrivateSearch:
     """A search that pays for its choice."""
 
+    __metadata_request__fit: ClassVar = {"groups": True}
     # A `Choice`, as a dict.
     _choice: dict[str, Any]
 
@@ -60,6 +70,8 @@ class PrivateSearch:
 class PrivateStep(BaseEstimator):
     """An estimator whose `fit` is differentially private."""
 
+    # Groups that are routed to a pipeline reach all its private steps, unasked.
+    __metadata_request__fit: ClassVar = {"groups": True}
     epsilon: float
     delta: float
     random_state: RandomState
@@ -76,11 +88,28 @@ class PrivateStep(BaseEstimator):
         """Return what a fit costs at this budget. Training can fill one `beside` others."""
         raise NotImplementedError
 
+    def _zeroed_event(self, epsilon: float, delta: float, n_units: int) -> Event:
+        """Return the same for neighbours in which one unit's terms are zeroed."""
+        raise NotImplementedError
+
     def _check_private(self) -> None:
         """Refuse settings under which an unseeded fit would give rows away."""
 
-    def _record(self, spend: Spend) -> None:
-        self._spent = spend._replace(was_tuned=is_being_tuned())._asdict()
+    def _record(
+        self, people: People, is_seeded: bool, has_read_classes: bool = False
+    ) -> None:
+        budget = float(self.epsilon), float(self.delta)
+        self._spent = Spend(
+            *budget,
+            people.count,
+            is_seeded,
+            stored((self._event(*budget),)),
+            has_read_classes,
+            was_tuned=is_being_tuned(),
+            zeroed_events=stored((self._zeroed_event(*budget, people.count),)),
+            # A seeded fit repeats to the bit, and makes no claim that needs the token.
+            grouping=people.token and (0 if is_seeded else people.token),
+        )._asdict()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Give a model that was saved without events the one that its record stands for."""
@@ -120,6 +149,14 @@ class PrivateStep(BaseEstimator):
         return super().set_params(**params)
 
 
+def has_taken_groups(estimator: Any) -> bool:
+    """Whether it is a private step that was fitted with groups."""
+    spent = (
+        getattr(estimator, "_spent", {}) if isinstance(estimator, PrivateStep) else {}
+    )
+    return spent.get("grouping") is not None
+
+
 def one_shot(epsilon: float, delta: float) -> Event:
     """Return the event of `Mechanism.of` at this budget."""
     return Gaussian(epsilon, delta) if delta else Laplace(epsilon)
@@ -139,18 +176,20 @@ def check_budget(epsilon: Any, delta: Any) -> None:
         )
 
 
-def empty_guarantees(epsilon: float, delta: float, n_samples: int) -> list[str]:
-    """Say why this budget promises nothing, if so. The number of rows is public."""
+def empty_guarantees(
+    epsilon: float, delta: float, count: int, unit: str = "row"
+) -> list[str]:
+    """Say why this budget promises nothing, if so. The `count` of units is public."""
     causes = []
-    if delta >= 1 / n_samples:
+    if delta >= 1 / count:
         causes.append(
-            f"delta={delta:g} is at least 1/n for these {n_samples} rows, so the "
-            "guarantee is empty: publishing a random row whole would meet it. Use a "
-            f"delta well below {1 / n_samples:.1g}."
+            f"delta={delta:g} is at least 1/n for these {count} {unit}s, so the "
+            f"guarantee is empty: publishing a random {unit} whole would meet it. Use a "
+            f"delta well below {1 / count:.1g}."
         )
     if epsilon > _EMPTY_EPSILON:
         causes.append(
-            f"epsilon={epsilon:g} allows any row to be told from any other, so the "
+            f"epsilon={epsilon:g} allows any {unit} to be told from any other, so the "
             "guarantee is empty. Budgets that protect are below about 10."
         )
     return causes

@@ -43,7 +43,7 @@ def set_privacy_budget(
         The budget of one `fit` of the whole pipeline. With a classifier, no more than
         300 is spent.
     delta : float
-        The budget's delta, well below one over the number of rows.
+        The budget's delta, well below one over the number of rows, or of people.
     public : collection of str, default=()
         The steps that you vouch for, as in :func:`privacy_report`.
 
@@ -113,6 +113,14 @@ def planned_events(model: Any) -> tuple[Event, ...]:
     """Return what one `fit` will cost, at the budgets that the steps have."""
     steps = private_steps(model)
     return tuple(step._event(float(step.epsilon), float(step.delta)) for step in steps)
+
+
+def planned_zeroed_events(model: Any, n_units: int) -> tuple[Event, ...]:
+    """Return the same for neighbours in which one unit's terms are zeroed."""
+    return tuple(
+        step._zeroed_event(float(step.epsilon), float(step.delta), n_units)
+        for step in private_steps(model)
+    )
 
 
 def _private_steps(step: Step) -> Iterator[PrivateStep]:

@@ -9,6 +9,7 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from ..convert._parse import parse
+from ..data._people import Unit
 from ..data._records import Record, Table
 from ..data._saving import saved_by_name
 from ..data._text import printable
@@ -19,7 +20,9 @@ from ._listing import as_names
 from ._verdicts import (
     IN_A_TRIAL,
     NOT_PRIVATE,
+    Cost,
     StepVerdict,
+    has_groups,
     judge,
     rounded_up,
     vouched_for,
@@ -46,6 +49,12 @@ class PrivacyReport(Record):
         "not private"), the `reason`, and its own `epsilon` and `delta`.
     assumes : tuple of str
         What the guarantee takes for granted of the table, where the fit left no trace.
+    unit : {"row", "group"}
+        What `epsilon` protects: one row, or all the rows of one person in `groups`.
+    epsilon_add_remove : float or None
+        The epsilon at `delta` if one unit's terms are zeroed, and not replaced. Compare
+        this with Opacus and with papers. It is None for a report, or a search with a
+        :class:`DPPCA`, that was saved without it.
 
     See Also
     --------
@@ -65,6 +74,8 @@ class PrivacyReport(Record):
     delta: float
     steps: tuple[StepVerdict, ...]
     assumes: tuple[str, ...] = ()
+    unit: Unit = "row"
+    epsilon_add_remove: float | None = None
 
     def __repr__(self) -> str:
         table = self._table()
@@ -90,11 +101,17 @@ class PrivacyReport(Record):
             return ["NOT PRIVATE: no epsilon holds for this model."]
         is_search = any(step.kind == "DPGridSearch" for step in self.steps)
         covered = "search, with a grid" if is_search else "fit, with settings"
+        whole = ", with all its rows" if self.unit == "group" else ""
+        weaker = [] if self.epsilon_add_remove is None else [self.epsilon_add_remove]
         return [
             f"Private: epsilon {rounded_up(self.epsilon)} at delta {self.delta:g}, "
-            "for replacing one row.",
+            f"for replacing one {self.unit}{whole}.",
+            *(
+                f"For adding or removing one, as Opacus counts, epsilon is {rounded_up(e)}."
+                for e in weaker
+            ),
             f"This covers one {covered} chosen without looking at the rows.",
-            "The number of rows and the columns' names and types are public.",
+            f"The number of {self.unit}s and the columns' names and types are public.",
             *(f"It assumes that {text}." for text in self.assumes),
         ]
 
@@ -129,7 +146,7 @@ def privacy_report(
     Returns
     -------
     PrivacyReport
-        `is_private`, `epsilon`, `delta` and `steps`.
+        `is_private`, `epsilon`, `delta`, `steps`, `unit` and `epsilon_add_remove`.
 
     See Also
     --------
@@ -147,6 +164,7 @@ def privacy_report(
     step        verdict      why
     normalizer  independent  learns nothing from the rows
     dppca       private      epsilon 1, delta 1e-06, by Gaussian noise
+    For adding or removing one, as Opacus counts, epsilon is 0.689.
     This covers one fit, with settings chosen without looking at the rows.
     The number of rows and the columns' names and types are public.
     """
@@ -167,8 +185,9 @@ def privacy_report(
         )
     costs = [cost for _, cost, _ in findings if cost]
     delta = max((step.delta for step in steps), default=0.0) if delta is None else delta
+    unit: Unit = "group" if has_groups(findings) else "row"
     if any(step.verdict == NOT_PRIVATE for step in steps):
-        return PrivacyReport(False, math.inf, float(delta), steps)
+        return PrivacyReport(False, math.inf, float(delta), steps, (), unit, math.inf)
     events = [event for cost in costs for event in cost.events]
     epsilon = composed_epsilon(events, float(delta))
     if math.isinf(epsilon):
@@ -178,5 +197,17 @@ def privacy_report(
             "its n_steps."
         )
     if costs:
-        warn_of(empty_guarantees(epsilon, delta, max(c.n_samples for c in costs)))
-    return PrivacyReport(True, epsilon, float(delta), steps, assumptions(tree, public))
+        warn_of(empty_guarantees(epsilon, delta, max(c.n_samples for c in costs), unit))
+    assumed, weaker = (
+        assumptions(tree, public),
+        _add_remove(costs, epsilon, float(delta)),
+    )
+    return PrivacyReport(True, epsilon, float(delta), steps, assumed, unit, weaker)
+
+
+def _add_remove(costs: list[Cost], epsilon: float, delta: float) -> float | None:
+    if any(cost.zeroed_events is None for cost in costs):
+        return None
+    events = [event for cost in costs for event in cost.zeroed_events or ()]
+    # Each sensitivity to replacement covers a term of 0 too, so `epsilon` is a bound.
+    return min(composed_epsilon(events, delta, add_remove=True), epsilon)

@@ -1,6 +1,6 @@
 """Add what a fit records to the list's rulings: its spend, its seeds and its state."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
 from inspect import signature
@@ -13,13 +13,18 @@ from ..convert._parse import Step, joined
 from ..convert._safe_joins import parts_of
 from ..convert._safe_steps import listed, settings_fault
 from ..data._saving import saved_by_name
-from ..mechanisms._events import Event, restored
+from ..mechanisms._events import Event, is_all_training, restored
 from ..mechanisms._step import Choice, PrivateStep, Spend
 from ._listing import Ruling, hold_to_list, kind_of
 
 PRIVATE, INDEPENDENT, NOT_PRIVATE = "private", "independent", "not private"
 IN_A_TRIAL = "in a trial of the search: "
 SEEDED = "its seed gives the noise away: fit with random_state=None"
+_NO_GROUPS = "was fitted without the groups that another step got: give them to all"
+_OTHER_GROUPS = (
+    "its groups differ from an earlier step's, or came in another fit, worker or cache: "
+    "give all steps the same groups in one fit"
+)
 _DECLARED = "declared public by the caller; not checked"
 
 
@@ -37,10 +42,21 @@ class StepVerdict:
 
 
 class Cost(NamedTuple):
-    """What a line adds to the total."""
+    """What a line adds to the total. The fields are as in `Spend`."""
 
     events: tuple[Event, ...]
+    zeroed_events: tuple[Event, ...] | None
     n_samples: int
+    grouping: int | None
+
+    @classmethod
+    def of(cls, record: Spend | Choice) -> "Cost":
+        """Read a record, which an earlier release saved without `zeroed_events`."""
+        events = restored(record.events)
+        zeroed = restored(record.zeroed_events) if record.zeroed_events else None
+        if not zeroed and is_all_training(events):
+            zeroed = events
+        return cls(events, zeroed, record.n_samples, record.grouping)
 
 
 class Finding(NamedTuple):
@@ -56,14 +72,24 @@ def rounded_up(cost: float) -> str:
     return f"{float(Context(3, ROUND_CEILING).create_decimal(f'{cost:.12g}')):g}"
 
 
-def judge(tree: Step, public: Collection[str]) -> Iterator[Finding]:
-    """Yield the lines of a fitted model's report."""
+def judge(tree: Step, public: Collection[str]) -> list[Finding]:
+    """Return the lines of a fitted model's report."""
     rulings = list(hold_to_list(tree, public, fitted=True))
-    for ruling in rulings:
-        yield from _judge_fit(ruling, public)
+    findings = [found for ruling in rulings for found in _judge_fit(ruling, public)]
     for ruling in rulings:
         for setting in [] if ruling.ends_here else _settings(ruling.step):
-            yield from _judge_kept(setting, public)
+            findings += _judge_kept(setting, public)
+    if not has_groups(findings):
+        return findings
+    counting = {id(r.step.estimator) for r in rulings if _counts_rows(r)}
+    tokens = (f.cost.grouping for f in findings if f.cost and f.cost.grouping)
+    token = next(tokens, 0)
+    return [_judge_groups(found, token, found.source in counting) for found in findings]
+
+
+def has_groups(findings: Iterable[Finding]) -> bool:
+    """Whether any private step was fitted with groups."""
+    return any(f.cost and f.cost.grouping is not None for f in findings)
 
 
 def faults(tree: Step, public: Collection[str] = ()) -> list[StepVerdict]:
@@ -117,6 +143,26 @@ def _judge_fit(ruling: Ruling, public: Collection[str]) -> Iterator[Finding]:
         yield _finding(step, INDEPENDENT, "memory= wrote raw rows to disk: delete them")
 
 
+def _judge_groups(finding: Finding, token: int, counts_rows: bool) -> Finding:
+    """Withdraw a verdict that does not hold for the people with this `token`."""
+    line, cost, _ = finding
+    if line.verdict == INDEPENDENT and counts_rows:
+        reason = "its n_components follows from the number of rows: give a count"
+    elif line.verdict == PRIVATE and cost and cost.grouping != token:
+        reason = _NO_GROUPS if cost.grouping is None else _OTHER_GROUPS
+    else:
+        return finding
+    return finding._replace(line=_line(line.name, line.kind, NOT_PRIVATE, reason))
+
+
+def _counts_rows(ruling: Ruling) -> bool:
+    """Whether a random projection chose its own size, which it does by the rows' number."""
+    model = ruling.step.estimator
+    if ruling.is_public or not hasattr(model, "n_components_"):
+        return False
+    return getattr(model, "n_components", None) not in (None, model.n_components_)
+
+
 def _state_fault(step: Step) -> str | None:
     safe = listed(step.estimator)
     assert safe
@@ -133,14 +179,15 @@ def _judge_spend(step: Step, spend: Spend) -> Finding:
         found.append("its classes were read from y: give classes")
     if spend.was_tuned:
         found.append("a search chose its settings on the rows: use DPGridSearch")
+    cost = Cost.of(spend)
     if found:
-        return _finding(step, NOT_PRIVATE, "; ".join(found))
-    events = restored(spend.events)
-    reason = f"{_budget(spend)}, by {' and '.join(map(str, events))}"
+        return _finding(step, NOT_PRIVATE, "; ".join(found))._replace(cost=cost)
+    reason = f"{_budget(spend)}, by {' and '.join(map(str, cost.events))}"
     kind = type(step.estimator).__name__
     line = StepVerdict(step.name, kind, PRIVATE, reason, spend.epsilon, spend.delta)
-    # A search's own events include those of its final fit.
-    cost = None if spend.choice else Cost(events, spend.n_samples)
+    if spend.choice:
+        # A search's own events include those of its final fit.
+        cost = cost._replace(events=(), zeroed_events=())
     return Finding(line, cost, id(step.estimator))
 
 
@@ -150,13 +197,13 @@ def _judge_choice(
     """Yield the same lines wherever this search is met, so that it counts once."""
     name, token = "DPGridSearch", choice.token
     if choice.is_seeded:
-        yield Finding(_line(name, name, NOT_PRIVATE, SEEDED), None, token)
+        yield Finding(_line(name, name, NOT_PRIVATE, SEEDED), Cost.of(choice), token)
     else:
         reason = (
             f"{_budget(choice)}, in all, for {choice.n_candidates} trials and this fit"
         )
         line = StepVerdict(name, name, PRIVATE, reason, choice.epsilon, choice.delta)
-        yield Finding(line, Cost(restored(choice.events), choice.n_samples), token)
+        yield Finding(line, Cost.of(choice), token)
     for inner, kind, reason in choice.faults:
         if (name := joined(search, inner)) in public:
             line = _line(name, kind, INDEPENDENT, _DECLARED)

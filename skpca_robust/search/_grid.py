@@ -17,6 +17,7 @@ from tqdm.auto import tqdm
 from ..convert._parse import parse
 from ..data._labels import check_labels
 from ..data._params import RandomState
+from ..data._people import People
 from ..data._rows import Rows
 from ..data._saving import saved_by_name
 from ..mechanisms._composition import GREATEST_EPSILON, check_accountable
@@ -34,6 +35,7 @@ from ..mechanisms._sums import NoisySums
 from ..privacy._assumptions import assumptions
 from ..privacy._budget import private_steps
 from ..privacy._listing import as_names, check_private
+from ..privacy._routing import handing_on
 from ..privacy._verdicts import SEEDED, StepVerdict, faults, kept_faults
 from ._plan import plan_search
 from ._scores import best_candidate, check_scoring, scored_share
@@ -65,11 +67,11 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
     epsilon : float
         The budget of the whole search. No more than 300 is ever spent.
     delta : float
-        The budget's delta, well below one over the number of rows.
+        The budget's delta, well below one over the number of rows, or of people.
     scoring : {"accuracy", "balanced_accuracy"} or RobustnessScorer, default="accuracy"
         What to maximise. A scorer takes the rows one at a time, on a random sample of
-        about its `max_samples`, or of 500 if that is None. Its metric must count rows:
-        rankings, `max_fpr` and errors are refused.
+        about its `max_samples`, or of 500 if that is None; with `groups`, these count
+        people. Its metric must count rows: rankings, `max_fpr` and errors are refused.
     public : collection of str, default=()
         The steps that you vouch for, as in :func:`privacy_report`. Any other that would
         learn from the rows without noise is refused.
@@ -132,7 +134,7 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"public": ()} | state)
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Spend the budget: try each candidate, choose one, and fit it afresh.
 
         Parameters
@@ -141,6 +143,9 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
             The training rows, as the estimator takes them.
         y : array-like of shape (n_samples,)
             Their labels.
+        groups : array-like of shape (n_samples,), default=None
+            The id of each row's person, as text or numbers. The guarantee is then for all
+            the rows of one person, who counts as one row does. No id is kept.
 
         Returns
         -------
@@ -162,9 +167,10 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
         y = check_labels(y, table.data)
         if not len(y):
             raise ValueError("X has no rows. Give the training rows.")
-        warn_of(empty_guarantees(float(self.epsilon), delta, len(y)))
+        people = People.of(groups, len(y))
+        warn_of(empty_guarantees(float(self.epsilon), delta, people.count, people.unit))
         plan = plan_search(
-            candidates, epsilon, delta, scored_share(self.scoring, len(y))
+            candidates, epsilon, delta, scored_share(self.scoring, people.count)
         )
 
         is_safe = any(getattr(step, "sampler", "") == "opendp" for step in steps)
@@ -176,14 +182,17 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
         # A trial's noise is expected to be large, and the final fit repeats the rest.
         with warnings.catch_warnings(action="ignore"):
             for model in tqdm(plan.trials, unit="trial", disable=not self.verbose):
-                seeded += faults(parse(model.fit(table.copy(), y)), public)
+                with handing_on(groups, model) as params:
+                    model.fit(table.copy(), y, **params)
+                seeded += faults(parse(model), public)
                 _refuse(seeded)
         if plan.scoring:
             sums = NoisySums(plan.scoring, sampler)
             best = best_candidate(
-                plan.trials, self.scoring, table, y, sums, self.verbose
+                plan.trials, self.scoring, table, y, people, sums, self.verbose
             )
-        final = plan.finals[best].fit(X, y)
+        with handing_on(groups, final := plan.finals[best]) as params:
+            final.fit(X, y, **params)
 
         _refuse(faults(parse(final), public))
         assumed = (
@@ -193,13 +202,15 @@ class DPGridSearch(ClassifierMixin, MetaEstimatorMixin, PrivateSearch, BaseEstim
             secrets.randbits(62),
             epsilon,
             delta,
-            len(y),
+            people.count,
             len(grid),
             sampler.is_seeded,
             stored(plan.events),
             list(dict.fromkeys((s.name, s.kind, s.reason) for s in seeded)),
             list(dict.fromkeys(assumed)),
             public,
+            stored(plan.zeroed_events(people.count)),
+            people.token,
         )._asdict()
         for step in parse(final).walk():
             if isinstance(step.estimator, PrivateStep) and hasattr(

@@ -1,5 +1,7 @@
 """Divide one budget among a search's trials, their scores and the final fit."""
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from sklearn.base import clone
@@ -8,7 +10,7 @@ from ..mechanisms._composition import calibrate, composed_epsilon, gaussian_epsi
 from ..mechanisms._events import Event, OneOf, Training
 from ..mechanisms._noise import analytic_sigma
 from ..mechanisms._step import LEAST_EPSILON
-from ..privacy._budget import planned_events, share_budget
+from ..privacy._budget import planned_events, planned_zeroed_events, share_budget
 
 # Shares of the Gaussian cost, (sensitivity / noise)², which adds up over queries.
 TRIALS_SHARE, SCORES_SHARE = 0.3, 0.05
@@ -21,6 +23,13 @@ class Plan(NamedTuple):
     scoring: Training | None
     finals: list[Any]
     events: tuple[Event, ...]
+
+    def zeroed_events(self, n_units: int) -> tuple[Event, ...]:
+        """Return what it will cost for neighbours in which one unit's terms are zeroed."""
+        planned = partial(planned_zeroed_events, n_units=n_units)
+        trials = (event for model in self.trials for event in planned(model))
+        scores = [self.scoring] if self.scoring else []
+        return (*trials, *scores, *_one_of(map(planned, self.finals)))
 
 
 def plan_search(
@@ -52,8 +61,7 @@ def plan_search(
     is_first = True
     while aim > epsilon / 20:
         finals = with_budget(aim)
-        options = tuple(dict.fromkeys(map(planned_events, finals)))
-        events = choice + (options[0] if len(options) == 1 else (OneOf(options),))
+        events = choice + _one_of(map(planned_events, finals))
         if (excess := composed_epsilon(events, delta) - epsilon) > 0:
             aim -= min(1.5 * excess + 1e-3 * aim, 0.2 * aim)
         elif is_first and excess < -0.005 * epsilon:
@@ -65,3 +73,8 @@ def plan_search(
         "The trials leave no budget for the final fit. The epsilons of DPPCA(delta=0) add "
         "up plainly: give it a delta, or search a smaller grid."
     )
+
+
+def _one_of(costs: Iterable[tuple[Event, ...]]) -> tuple[Event, ...]:
+    options = tuple(dict.fromkeys(costs))
+    return options[0] if len(options) == 1 else (OneOf(options),)

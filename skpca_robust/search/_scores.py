@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 from ..attacks._margin import MarginAttack
 from ..data._frames import without_categories
 from ..data._params import draw_seed
+from ..data._people import People
 from ..data._rows import Rows
 from ..evaluation._metrics import Metric
 from ..evaluation._scorer import RobustnessScorer
@@ -41,11 +42,11 @@ def check_scoring(scoring: Any) -> None:
         )
 
 
-def scored_share(scoring: Any, n_rows: int) -> float:
-    """Return the chance that a row is scored."""
+def scored_share(scoring: Any, n_people: int) -> float:
+    """Return the chance that a person is scored."""
     if isinstance(scoring, str):
         return 1.0
-    return min((scoring.max_samples or _N_ATTACKED_ROWS) / n_rows, 1.0)
+    return min((scoring.max_samples or _N_ATTACKED_ROWS) / n_people, 1.0)
 
 
 def best_candidate(
@@ -53,6 +54,7 @@ def best_candidate(
     scoring: Any,
     table: Rows,
     y: np.ndarray,
+    people: People,
     sums: NoisySums,
     verbose: bool,
 ) -> int:
@@ -65,7 +67,7 @@ def best_candidate(
         metric = scoring._metric(classes, even)
         # A generator that each row drew from would tie them together, and count them.
         scoring = replace(scoring, random_state=draw_seed(scoring.random_state))
-    rows = sums.batch(len(y))
+    rows = sums.batch(people)
     passes = np.zeros((len(rows), len(models)))
     # The bar counts models, since the size of the batch must stay hidden.
     for j, model in enumerate(
@@ -73,26 +75,28 @@ def best_candidate(
     ):
         if len(rows):
             passes[:, j] = _passes(model, scoring, table.take(rows), y[rows])
-    groups = [np.isin(y[rows], classes[group]) for group in metric.groups]
-    return int(noised_leads(passes, groups, sums).argmax())
+    shares = people.weighted(np.ones(len(rows)), rows)
+    parts = [shares * np.isin(y[rows], classes[group]) for group in metric.groups]
+    return int(noised_leads(passes, parts, sums).argmax())
 
 
 def noised_leads(
-    passes: np.ndarray, groups: list[np.ndarray], sums: NoisySums
+    passes: np.ndarray, parts: list[np.ndarray], sums: NoisySums
 ) -> np.ndarray:
     """Return each model's score less the mean of all, up to a factor.
 
-    A row's term lies in the block of its one group. It holds its passes less their mean,
-    whose squares add up to a quarter of their number at most; and, where groups must be
-    weighed against each other, an entry that counts it.
+    Each of the score's `parts`, such as a class, has a block of the sum, and gives each row
+    its share of its person, or 0. A row is in one part at most. Its term holds its passes
+    less their mean, whose squares add up to a quarter of their number at most; and, where
+    parts must be weighed against each other, an entry that counts it.
     """
     n_rows, n_models = passes.shape
-    count = n_models**0.5 / 4 if len(groups) > 1 else 0.0
+    count = n_models**0.5 / 4 if len(parts) > 1 else 0.0
     length = (n_models / 4 + count**2) ** 0.5
     leads = passes - passes.sum(axis=1, keepdims=True) / n_models
     terms = np.c_[leads, np.full(n_rows, count)] / length
-    exact = np.concatenate([terms[is_member].sum(axis=0) for is_member in groups])
-    blocks = sums.release(exact).reshape(len(groups), -1)
+    exact = np.concatenate([shares @ terms for shares in parts])
+    blocks = sums.release(exact).reshape(len(parts), -1)
     sizes = (
         np.maximum(blocks[:, -1:], _CLEAR * sums.run.noise_multiplier) if count else 1
     )

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data._people import People
 from ..mechanisms._step import warn_of
 from ..mechanisms._sums import NoisySums
 
@@ -24,23 +25,24 @@ class LargeRows:
     exceeds the clipping norm, so the accounting stands. Other rows pay nothing.
     """
 
-    def __init__(self, features: Tensor, sums: NoisySums) -> None:
+    def __init__(self, features: Tensor, sums: NoisySums, people: People) -> None:
         self.is_large = torch.linalg.vector_norm(features, torch.inf, dim=1) > _LARGE
-        self.sums, self.total, self.n_steps = sums, 0.0, 0
+        self.sums, self.people, self.total, self.n_steps = sums, people, 0.0, 0
 
     def count(self, rows: Tensor) -> Tensor:
         """Count a batch, and return the share of the clipping norm left to each row."""
         is_large = self.is_large[rows]
-        self.total += self.sums.release(np.array([_COUNTED * int(is_large.sum())]))[0]
+        n_large = self.people.total(is_large.numpy(), rows.numpy())
+        self.total += self.sums.release(np.array([_COUNTED * n_large]))[0]
         self.n_steps += 1
         return torch.ones(len(rows), dtype=torch.float32).masked_fill_(
             is_large, _TRAINED
         )
 
     def check(self) -> None:
-        """Refuse a real fit if, beyond the noise, a quarter of the rows are large."""
+        """Refuse a real fit if, beyond the noise, a quarter of the people are large."""
         (rate, _, noise), n_steps = self.sums.run, self.n_steps
-        quarter = _COUNTED * rate * n_steps * len(self.is_large) / 4
+        quarter = _COUNTED * rate * n_steps * self.people.count / 4
         if self.total <= max(quarter, 4.5 * noise * n_steps**0.5):
             return
         if not self.sums.sampler.is_seeded:

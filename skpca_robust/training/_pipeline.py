@@ -1,14 +1,17 @@
 """A Pipeline that keeps safe what its classifier needs."""
 
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from sklearn import pipeline
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.metaestimators import available_if
 
 from ..convert._callers import needs_raw_rows
 from ..convert._parse import parse
 from ..data._rows import Rows
 from ..data._saving import saved_by_name
+from ..privacy._routing import handing_on
 from ._warm_steps import goes_on
 
 
@@ -16,9 +19,10 @@ from ._warm_steps import goes_on
 class Pipeline(pipeline.Pipeline):
     """A scikit-learn Pipeline that keeps safe what its classifier needs.
 
-    It trains the same model as scikit-learn's own, and differs in two ways. It copies
-    the rows if a step with ``copy=False`` would overwrite those that are to be attacked.
-    And if a warm start is refused, it puts the earlier steps back as they were.
+    It trains the same model as scikit-learn's own, and differs in three ways. It hands
+    `groups` to all its private steps. It copies the rows if a step with ``copy=False``
+    would overwrite those that are to be attacked. And if a warm start is refused, it puts
+    the earlier steps back as they were.
 
     Parameters
     ----------
@@ -51,8 +55,10 @@ class Pipeline(pipeline.Pipeline):
     """
 
     steps: list[tuple[str, Any]]
+    # Its steps ask for the groups, and not the pipeline itself.
+    __metadata_request__fit: ClassVar = {"groups": UNUSED}
 
-    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None, **params: Any) -> Self:
         """Fit each step in turn.
 
         Parameters
@@ -61,6 +67,9 @@ class Pipeline(pipeline.Pipeline):
             The raw rows. `eps` and `bounds` are measured on these.
         y : array-like of shape (n_samples,), default=None
             The targets.
+        groups : array-like of shape (n_samples,), default=None
+            The id of each row's person. Every private step gets them, however deep it
+            lies, so that the guarantee is for all the rows of one person.
         **params : dict
             Fit parameters of the steps, as in scikit-learn.
 
@@ -75,10 +84,37 @@ class Pipeline(pipeline.Pipeline):
         warm = {id(part): part for part in parts if goes_on(part)}
         earlier = deepcopy(self.steps, warm) if warm else None
         try:
-            return super().fit(Rows.of(X).copy() if needs_copy else X, y, **params)
+            with handing_on(groups, self) as handed:
+                rows = Rows.of(X).copy() if needs_copy else X
+                return super().fit(rows, y, **handed, **params)
         except ValueError:
             self.steps = earlier or self.steps
             raise
+
+    @available_if(lambda self: hasattr(super(), "fit_transform"))
+    def fit_transform(
+        self, X: Any, y: Any = None, groups: Any = None, **params: Any
+    ) -> Any:
+        """Fit each step in turn, and return the last one's output.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The raw rows.
+        y : array-like of shape (n_samples,), default=None
+            The targets.
+        groups : array-like of shape (n_samples,), default=None
+            As in :meth:`fit`.
+        **params : dict
+            Fit parameters of the steps, as in scikit-learn.
+
+        Returns
+        -------
+        array-like of shape (n_samples, n_features_out)
+            The transformed rows. No guarantee covers them.
+        """
+        with handing_on(groups, self) as handed:
+            return super().fit_transform(X, y, **handed, **params)
 
 
 def make_pipeline(

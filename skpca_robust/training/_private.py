@@ -14,16 +14,16 @@ from ..data._frames import is_frame
 from ..data._labels import check_labels
 from ..data._matrices import check_rows, dense, float_dtype, record_columns
 from ..data._params import RandomState, check_count, check_size
+from ..data._people import People
 from ..data._rows import Rows
 from ..data._saving import saved_by_name
 from ..data._tensors import to_tensor
 from ..mechanisms._composition import calibrate, check_accountable
 from ..mechanisms._curation import check_public_threat
-from ..mechanisms._events import Event, Training, stored
+from ..mechanisms._events import Event, Training
 from ..mechanisms._samplers import Sampler, check_sampler, noise_generator
 from ..mechanisms._step import (
     PrivateStep,
-    Spend,
     check_budget,
     empty_guarantees,
     warn_of,
@@ -56,6 +56,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
     Every fitted attribute is (`epsilon`, `delta`)-differentially private, where
     neighbouring data sets differ by replacing one row and their size is public. That
     takes about twice the noise of the add-or-remove guarantee that most papers quote.
+    Give `fit` the `groups`, and a person with all their rows takes a row's place.
     It needs the ``dp`` extra. See :doc:`/differential_privacy`.
 
     To tune it, use :class:`DPGridSearch`. The defaults suit a few dozen columns of about
@@ -82,7 +83,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
     attack_steps : int, default=2
         The number of Frank-Wolfe steps in each row's attack.
     sampling_rate : float, default=0.05
-        The chance that a row is in a step's batch.
+        The chance that a row, or with `groups` a person, is in a step's batch.
     n_steps : int, default=300
         The number of steps, at most 1e7. From 50 on, about one in 20 calibrates the
         probabilities. The weights are the average over the later half of the rest.
@@ -170,7 +171,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         self.verbose = verbose
 
     @torch.inference_mode(False)
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Spend the budget, and train the network.
 
         Parameters
@@ -179,6 +180,9 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
             The training rows.
         y : array-like of shape (n_samples,)
             Their labels.
+        groups : array-like of shape (n_samples,), default=None
+            The id of each row's person, as text or numbers. The guarantee is then for all
+            the rows of one person, who counts as one row does. No id is kept.
 
         Returns
         -------
@@ -194,7 +198,8 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
             )
         rows = check_rows(X)
         classes, labels = self._encode(check_labels(y, rows))
-        warn_of(empty_guarantees(epsilon, delta, len(labels)))
+        people = People.of(groups, len(labels))
+        warn_of(empty_guarantees(epsilon, delta, people.count, people.unit))
         features = to_tensor(dense(rows, float_dtype(rows)), _CPU)
 
         run = self._event(epsilon, delta)
@@ -203,7 +208,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         seed = int(for_weights.integers(2**32))
         sums = NoisySums(run, Sampler.of(self.sampler, self.random_state))
         large = LargeRows(
-            features, NoisySums(run, replace(sums.sampler, rng=for_count))
+            features, NoisySums(run, replace(sums.sampler, rng=for_count)), people
         )
         sizes = [rows.shape[1], *self._hidden_sizes(), len(classes)]
         network = MLP.random(sizes, 1, torch.Generator().manual_seed(seed))
@@ -214,37 +219,42 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         if self._is_adversarial:
             upstream = Upstream.of(self, X, rows)
             adversary = self._adversary(upstream, classes, _CPU)
-            check_public_threat(adversary.preprocessing.threat, upstream.table)
+            check_public_threat(adversary.preprocessing.threat, upstream.table, people)
             attack = private_attack(
                 adversary, network, upstream.table, features, self.attack_steps
             )
-        weights, n_steps = self._class_weights(classes, labels, sums)
+        weights, n_steps = self._class_weights(classes, labels, people, sums)
         examples = features, to_tensor(labels, _CPU, torch.int64)
         max_norm = float(self.max_grad_norm)
         gradient = partial(
-            noisy_gradient, network, *examples, sums, max_norm, attack, large, weights
+            noisy_gradient,
+            network,
+            *examples,
+            sums,
+            max_norm,
+            attack,
+            large,
+            weights,
+            people=people,
         )
         n_steps = run.n_steps - n_steps - calibrating_steps(run.n_steps)
         train_privately(
             network, gradient, n_steps, float(self.learning_rate), self.verbose
         )
         large.check()
-        calibrate_probabilities(network, *examples, weights, sums)
+        calibrate_probabilities(network, *examples, weights, people, sums)
         self._keep(network, classes)
         self.noise_multiplier_ = run.noise_multiplier
-        spend = Spend(
-            epsilon, delta, len(labels), sums.sampler.is_seeded, stored((run,))
-        )
-        self._record(spend._replace(has_read_classes=self.classes is None))
+        self._record(people, sums.sampler.is_seeded, self.classes is None)
         record_columns(self, X, rows)
         return self
 
     def _class_weights(
-        self, classes: np.ndarray, labels: np.ndarray, sums: NoisySums
+        self, classes: np.ndarray, labels: np.ndarray, people: People, sums: NoisySums
     ) -> tuple[torch.Tensor, int]:
         """Return each class's weight, at most 1, and how many steps that took."""
         if isinstance(self.class_weight, str):
-            weights = balanced_weights(labels, len(classes), sums)
+            weights = balanced_weights(labels, len(classes), people, sums)
             return to_tensor(weights, _CPU), counting_steps(sums.run.n_steps)
         weights = class_weight_of_rows(
             self.class_weight, classes, np.ones(len(classes))
@@ -276,6 +286,9 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         self, epsilon: float, delta: float, beside: tuple[Event, ...] = ()
     ) -> Training:
         return calibrate(epsilon, delta, *self._schedule(), beside)
+
+    def _zeroed_event(self, epsilon: float, delta: float, n_units: int) -> Training:
+        return self._event(epsilon, delta)
 
     def _encode(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the sorted classes, and each label's position among them."""

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data._people import People
 from ..mechanisms._step import warn_of
 from ..mechanisms._sums import NoisySums
 from ._mlp import MLP
@@ -23,12 +24,15 @@ def calibrating_steps(n_steps: int) -> int:
     return _N_BISECTIONS * ((n_steps + 50) // 100 if n_steps < 200 else n_steps // 100)
 
 
-def balanced_weights(labels: np.ndarray, n_classes: int, sums: NoisySums) -> np.ndarray:
+def balanced_weights(
+    labels: np.ndarray, n_classes: int, people: People, sums: NoisySums
+) -> np.ndarray:
     """Return weights of at most 1, from noised counts. A row's term is one-hot."""
     n_steps, counts = counting_steps(sums.run.n_steps), np.zeros(n_classes)
     for _ in range(n_steps):
-        drawn = labels[sums.batch(len(labels))]
-        counts += sums.release(np.bincount(drawn, minlength=n_classes).astype(float))
+        rows = sums.batch(people)
+        shares = people.weighted(np.ones(len(rows)), rows)
+        counts += sums.release(np.bincount(labels[rows], shares, n_classes))
     is_clear = counts > _CLEAR * sums.run.noise_multiplier * n_steps**0.5
     if is_clear.sum() < 2:
         warn_of([_TOO_RARE])
@@ -48,7 +52,12 @@ _TOO_RARE = (
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
 def calibrate_probabilities(
-    network: MLP, features: Tensor, labels: Tensor, weights: Tensor, sums: NoisySums
+    network: MLP,
+    features: Tensor,
+    labels: Tensor,
+    weights: Tensor,
+    people: People,
+    sums: NoisySums,
 ) -> None:
     """Divide the logits by the temperature at which confidence matches accuracy.
 
@@ -61,11 +70,11 @@ def calibrate_probabilities(
     for _ in range(_N_BISECTIONS):
         middle, excess = (low + high) / 2, 0.0
         for _ in range(n_steps):
-            rows = torch.from_numpy(sums.batch(len(labels)))
+            rows = torch.from_numpy(sums.batch(people))
             logits = network(features[rows]).double()
             confidence, predicted = (logits / 2**middle).softmax(dim=1).max(dim=1)
             terms = (confidence - (predicted == labels[rows]).double()).nan_to_num_(0)
-            total = (terms * weights[labels[rows]]).sum()
+            total = people.total((terms * weights[labels[rows]]).numpy(), rows.numpy())
             excess += sums.release(np.array([float(total)]))[0]
         low, high = (middle, high) if excess > 0 else (low, middle)
     for values in network.layers[-1]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from tqdm.auto import trange
 
+from ..data._people import People
 from ..mechanisms._sums import NoisySums
 from ._large_rows import LargeRows
 from ._mlp import MLP
@@ -28,12 +29,14 @@ def clipped_gradient_sum(
     labels: Tensor,
     max_norm: float | Tensor,
     weights: Tensor | None = None,
+    shares: Tensor | None = None,
 ) -> Tensor:
     """Return the sum of the rows' cross-entropy gradients, each clipped to `max_norm`.
 
     A row's gradient on a dense layer is the outer product of the layer's input and the
     gradient on its output, so its norm is the product of theirs. The `weights` of the
     classes are at most 1, and apply after the clip, which would otherwise undo them.
+    So do the rows' `shares` of their persons.
     """
     *inputs, logits = network.whole.forward(features, in_place=True)
     error = logits.softmax(dim=1)
@@ -47,12 +50,15 @@ def clipped_gradient_sum(
     if not is_sound.all():
         # One row that overflows would turn every weight to NaN, and so betray itself.
         limits = max_norm[is_sound] if isinstance(max_norm, Tensor) else max_norm
+        shares = None if shares is None else shares[is_sound]
         return clipped_gradient_sum(
-            network, features[is_sound], labels[is_sound], limits, weights
+            network, features[is_sound], labels[is_sound], limits, weights, shares
         )
     factors = (max_norm / norms).clamp_max_(1)[:, None]
     if weights is not None:
         factors *= weights[labels, None]
+    if shares is not None:
+        factors *= shares[:, None]
     sums = []
     for values, error in zip(inputs, errors, strict=True):
         error.mul_(factors)
@@ -73,15 +79,18 @@ def noisy_gradient(
     attack: BatchAttack | None = None,
     large: LargeRows | None = None,
     weights: Tensor | None = None,
+    *,
+    people: People,
 ) -> Tensor:
     """Release one noised sum of gradients, in units of `max_norm`."""
     # torch draws neither the batch nor the noise: its generator has a 32-bit seed.
-    rows = torch.from_numpy(sums.batch(len(labels)))
+    rows = torch.from_numpy(sums.batch(people))
     features, labels = features.index_select(0, rows), labels.index_select(0, rows)
     if attack is not None and len(rows):
         features = attack(rows, features, labels)
     limits = max_norm if large is None else max_norm * large.count(rows)
-    total = clipped_gradient_sum(network, features, labels, limits, weights)
+    shares = None if people.shares is None else torch.from_numpy(people.shares)[rows]
+    total = clipped_gradient_sum(network, features, labels, limits, weights, shares)
     return torch.from_numpy(sums.release(total.double().numpy() / max_norm)).float()
 
 

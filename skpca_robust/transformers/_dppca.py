@@ -1,5 +1,6 @@
 """Differentially private PCA."""
 
+import math
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -16,6 +17,7 @@ from ..data._matrices import (
     row_blocks,
 )
 from ..data._params import RandomState, check_flag, check_size
+from ..data._people import People
 from ..data._saving import saved_by_name
 from ..mechanisms._accounting import SharedAccountant
 from ..mechanisms._curation import check_assumed, check_not_read, clipping_warnings
@@ -30,7 +32,7 @@ from ..mechanisms._domain import (
 )
 from ..mechanisms._events import Event, Gaussian, Laplace, stored
 from ..mechanisms._noise import Mechanism, gram_sensitivity
-from ..mechanisms._preparation import MEAN_SHARE, prepare
+from ..mechanisms._preparation import MEAN_SHARE, Budgets, prepare
 from ..mechanisms._samplers import Sampler, check_sampler
 from ..mechanisms._step import (
     PrivateStep,
@@ -60,6 +62,7 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
 
     Every fitted attribute is (`epsilon`, `delta`)-differentially private, where
     neighbouring data sets differ by replacing one row and their size is public.
+    Give `fit` the `groups`, and a person with all their rows takes a row's place.
     The guarantee does not cover transformed rows, an ordinary classifier trained on
     them, a search's choice, or a `random_state` that others can read. See
     :doc:`/differential_privacy`.
@@ -107,6 +110,7 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
     ----------
     components_, n_components_, mean_, n_samples_ : ndarray or int
         As in :class:`PCAProjector`. The components apply to ``(X - mean_) / scale_``.
+        With `groups`, `n_samples_` is the number of people.
     scale_ : ndarray of shape (n_features,)
         The noised standard deviations with `standardize`, and otherwise ones.
     data_norm_ : float
@@ -175,7 +179,7 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
         self.accountant = accountant
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Spend the budget, and find noised components of `X`.
 
         Parameters
@@ -184,6 +188,9 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
             The training rows, with at most 10,000 columns.
         y : None
             Ignored.
+        groups : array-like of shape (n_samples,), default=None
+            The id of each row's person, as text or numbers. The guarantee is then for all
+            the rows of one person, who counts as one row does. No id is kept.
 
         Returns
         -------
@@ -193,20 +200,20 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
         self._check_privacy_params()
         self._check_budget(self.epsilon, self.delta)
         rows = check_rows(X, finite=False)
-        n_samples, n_features = rows.shape
-        self._check_params(n_features, n_samples)
+        people, n_features = People.of(groups, rows.shape[0]), rows.shape[1]
+        self._check_params(n_features, people.count)
         check_gram_side(n_features, "Use fewer columns, or a RandomProjector first.")
         check_finite(rows)
         columns = Columns.of(X, rows)
         domain = self._domain(columns)
-        warn_of(empty_guarantees(self.epsilon, self.delta, n_samples))
+        warn_of(empty_guarantees(self.epsilon, self.delta, people.count, people.unit))
         if isinstance(domain, BoxDomain) and self.bounds is None:
             check_assumed(rows, columns, domain)
         elif isinstance(domain, BoxDomain) and self.random_state is None:
-            check_not_read(rows, columns, domain)
-        warn_of(clipping_warnings(rows, columns, domain))
+            check_not_read(rows, people, columns, domain)
+        warn_of(clipping_warnings(rows, people, columns, domain))
         self._spend(self.epsilon, self.delta)
-        noise_warnings = self._release(rows, domain)
+        noise_warnings = self._release(rows, people, domain)
         record_columns(self, X, rows)
         warn_of(noise_warnings)
         return self
@@ -222,21 +229,18 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
             return scores @ self.components_ * self.scale_ + self.mean_
         return scores
 
-    def _release(self, rows: Matrix, domain: Domain | None) -> list[str]:
+    def _release(
+        self, rows: Matrix, people: People, domain: Domain | None
+    ) -> list[str]:
         """Set the fitted attributes. Return warnings, drawn from noised values alone."""
-        n_samples, n_features = rows.shape
+        n_samples, n_features = people.count, rows.shape[1]
         sampler = Sampler.of(self.sampler, self.random_state)
-        moments, clipping, mechanism = prepare(
-            rows,
-            domain,
-            (float(self.epsilon), float(self.delta), sampler),
-            center=self.center,
-            standardize=self.standardize,
-            data_norm=self.data_norm,
-        )
+        budgets = self._budgets(self.epsilon, self.delta, n_samples, sampler)
+        moments, clipping = prepare(rows, people, domain, budgets, self.data_norm)
+        mechanism = budgets.gram
         sensitivity = gram_sensitivity(n_features, clipping.radius, mechanism.order)
-        gram = gram_matrix((clipping(b) for _, b in row_blocks(rows)), n_features)
-        gram = mechanism.perturb_gram(gram, sensitivity)
+        blocks = (people.weighted(clipping(b), s, 0.5) for s, b in row_blocks(rows))
+        gram = mechanism.perturb_gram(gram_matrix(blocks, n_features), sensitivity)
 
         shares, is_all_noise = variance_shares(
             linalg.eigvalsh(gram, lower=False)[::-1],
@@ -246,12 +250,12 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
         count = self.n_components
         if count is not None and not isinstance(count, Integral):
             count = int(np.searchsorted(np.cumsum(shares), count)) + 1
-        spectrum = decompose(gram, count, min(rows.shape))
+        spectrum = decompose(gram, count, min(n_samples, n_features))
         ratios = shares[: len(spectrum.components)]
         self._keep(spectrum._replace(ratios=ratios), clipping.mean, n_samples)
         self.scale_, self.data_norm_ = clipping.scale, clipping.radius
         self.noise_scale_ = mechanism.scale(sensitivity)
-        self._record_spend(n_samples, sampler)
+        self._record(people, sampler.is_seeded)
         # Standardising alone asks nothing of the components.
         is_all_noise &= not (self.standardize and len(ratios) == n_features)
         return [_ALL_NOISE] * is_all_noise + [_HIDDEN_SCALES] * moments.is_hidden
@@ -264,10 +268,19 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
     ) -> Event:
         return one_shot(epsilon, delta)
 
-    def _record_spend(self, n_samples: int, sampler: Sampler) -> None:
-        budget = float(self.epsilon), float(self.delta)
-        events = stored((self._event(*budget),))
-        self._record(Spend(*budget, n_samples, sampler.is_seeded, events))
+    def _zeroed_event(self, epsilon: float, delta: float, n_units: int) -> Event:
+        return self._budgets(epsilon, delta, n_units).zeroed_event(delta)
+
+    def _budgets(
+        self, epsilon: float, delta: float, n_units: int, sampler: Sampler | None = None
+    ) -> Budgets:
+        return Budgets.of(
+            (float(epsilon), float(delta), sampler or Sampler.of("numpy", None)),
+            n_units,
+            center=self.center,
+            standardize=self.standardize,
+            data_norm=self.data_norm,
+        )
 
     def _domain(self, columns: Columns) -> Domain | None:
         """Return the public set that raw rows are clipped to, if there is one."""
@@ -307,7 +320,7 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
             )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Fill in what a model saved without `standardize` lacks."""
+        """Fill in what a model saved without `standardize` or `zeroed_events` lacks."""
         super().__setstate__({"standardize": False} | state)
         if "components_" in state and "scale_" not in state:
             self.scale_ = np.ones(self.n_features_in_)
@@ -316,4 +329,17 @@ class DPPCA(BasePCA, PrivateStep, SharedAccountant, PlainSettings):
             noise = Mechanism.of(share * self.epsilon, share * self.delta, sampler)
             unit = noise.scale(gram_sensitivity(self.n_features_in_, 1, noise.order))
             self.data_norm_ = (self.noise_scale_ / unit) ** 0.5
-            self._record_spend(self.n_samples_, sampler)
+            self._record(People(self.n_samples_), sampler.is_seeded)
+            self._spent["zeroed_events"] = None
+        if hasattr(self, "_spent") and not self._spent.get("zeroed_events"):
+            self._spent = self._spent | {"zeroed_events": self._past_zeroed_events()}
+
+    def _past_zeroed_events(self) -> list[Any] | None:
+        """Derive them from the settings, if the fit's noise shows that it had these."""
+        spend = Spend(**self._spent)
+        budgets = self._budgets(spend.epsilon, spend.delta, spend.n_samples)
+        gram = budgets.gram
+        sensitivity = gram_sensitivity(self.n_features_in_, self.data_norm_, gram.order)
+        if not math.isclose(gram.scale(sensitivity), self.noise_scale_):
+            return None
+        return stored((budgets.zeroed_event(spend.delta),))

@@ -1,9 +1,14 @@
-"""Draw two tables that differ in one row, and fit the same pipeline on each."""
+"""Draw two tables that differ in one row or person, and fit the same pipeline on each."""
 
 from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+from sklearn import config_context
+from sklearn.model_selection import FixedThresholdClassifier
+
+import skpca_robust as sr
 
 from .containers import WORDS
 from .findings import Discarded
@@ -33,14 +38,53 @@ def draw_privacy_case(draw, description):
     return tables, models
 
 
-def fit_both(tables, models):
-    """The last row's label differs too."""
-    y = np.resize(LABELS, len(tables[0].cells))
+def draw_groups(draw, tables, description):
+    """Return the tables and their ids. With ids, the second's last person has more rows."""
+    if not draw.chance("groups", 0.4):
+        return tables, [None, None]
+    own, cells = draw.within("groups"), tables[1].cells
+    size, n_more = own.pick("size", [1, 2, 3]), own.pick("more rows", [1, 7, 40])
+    more = cells[np.resize([-1, 0, -1, 1], n_more)]
+    longer = tables[1].with_cells(np.vstack([cells, more]))
+    shared = np.arange(len(cells) - 1) % -(-len(cells) // size)
+    spell = own.pick("ids", ID_SPELLINGS)
+    description.append(
+        f"with groups of about {size}, as {spell.__name__}; the last has 1 row or "
+        f"{n_more + 1}"
+    )
+    ids = [spell(np.r_[shared, [-1] * count]) for count in (1, n_more + 1)]
+    return [tables[0], longer], ids
+
+
+def fit_both(draw, tables, models, groups):
+    """The last person's labels differ too."""
+    shared = np.resize(LABELS, len(tables[0].cells) - 1)
+    is_routed = draw.chance("routed", 0.4)
     try:
-        for model, table, last in zip(models, tables, LABELS, strict=True):
-            model.fit(table.build(), np.r_[y[:-1], [last]])
+        for model, table, last, ids in zip(models, tables, LABELS, groups, strict=True):
+            y = np.r_[shared, [last] * (len(table.cells) - len(shared))]
+            _fit(model, table.build(), y, ids, is_routed)
     except Exception as error:
         raise Discarded("fit fails") from error
+
+
+def _fit(model, X, y, ids, is_routed):
+    if ids is None:
+        return model.fit(X, y)
+    key = "groups"
+    if not isinstance(model, sr.Pipeline | sr.DPGridSearch):
+        name, last = model.steps[-1]
+        is_routed |= isinstance(last, FixedThresholdClassifier)
+        key = key if is_routed else f"{name}__groups"
+    with config_context(enable_metadata_routing=is_routed):
+        return model.fit(X, y, **{key: ids})
+
+
+def _text(ids):
+    return [f"person {id_}" for id_ in ids]
+
+
+ID_SPELLINGS = [np.asarray, _text, pd.Series, pd.Categorical]
 
 
 def _joined_frames(draw):

@@ -8,19 +8,20 @@ import skpca_robust as sr
 
 from .containers import as_numbers, kind_of
 from .containment import contained
-from .privacy_cases import draw_privacy_case, fit_both
+from .privacy_cases import draw_groups, draw_privacy_case, fit_both
 from .private_models import vouched_for
 from .state import differences
 
 
 def check_privacy(draw, findings):
     tables, models = draw_privacy_case(draw, findings.description)
+    tables, groups = draw_groups(draw, tables, findings.description)
     with contained():
-        fit_both(tables, models)
-        _check_fits(tables, models, findings)
+        fit_both(draw, tables, models, groups)
+        _check_fits(tables, models, "row" if groups[0] is None else "group", findings)
 
 
-def _check_fits(tables, models, findings):
+def _check_fits(tables, models, unit, findings):
     reports = [findings.call("report", _report, model)[0] for model in models]
     if None in reports:
         return
@@ -31,6 +32,13 @@ def _check_fits(tables, models, findings):
     # A report speaks for every neighbour of its table, so one is enough.
     if not n_private:
         return
+    if unit == "group":
+        findings.outcomes.append("private for groups")
+    for report in (report for report in reports if report.is_private):
+        if report.unit != unit:
+            findings.fault("the report has another unit", f"{report.unit} for {unit}")
+        if not 0.3 * report.epsilon < report.epsilon_add_remove < report.epsilon:
+            findings.fault("epsilon_add_remove is out of range", repr(report))
     if unmet := _unmet_assumption(tables[0], reports, " ".join(findings.description)):
         findings.outcomes.append(f"private only if {unmet}")
         return
@@ -89,7 +97,7 @@ def _check_outputs(fronts, tables, findings):
     for kind, (ours, theirs) in {
         "the other rows' output depends on the fit": [as_numbers(X) for X in alone],
         "the other rows' output depends on a row beside them": [
-            as_numbers(X)[:-1] for X in beside
+            as_numbers(X)[: len(others.cells)] for X in beside
         ],
     }.items():
         if not np.array_equal(ours, theirs, equal_nan=True):

@@ -31,8 +31,8 @@ def differences(first, second, path="", owner=""):
     elif list(ours) != list(theirs):
         yield owner or type(first).__name__, path, list(ours), list(theirs)
     else:
-        # A search's token is random.
-        skipped = {"token", *NOISED.get(type(first), ())}
+        # A search's token is random, and so is that of the groups.
+        skipped = {"token", "grouping", *NOISED.get(type(first), ())}
         for key in (key for key in ours if key not in skipped):
             if hasattr(first, "get_params"):
                 owner = f"{type(first).__name__}.{key}"

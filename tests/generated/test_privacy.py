@@ -28,6 +28,7 @@ def tally():
 def test_a_good_share_of_pipelines_are_called_private(tally):
     print(tally.counts())
     assert tally.share("both fits private") > 0.3
+    assert tally.share("private for groups") > 0.1
 
 
 def test_independent_steps_ignore_a_replaced_row(tally):

@@ -88,9 +88,9 @@ def test_the_noise_that_was_drawn_adds_up_to_the_budget(monkeypatch, grid, scori
             costs.append((sensitivity / scale) ** 2)
         return add(self, values, scale, sensitivity, is_gaussian)
 
-    def of_a_step(self, n_rows):
+    def of_a_step(self, people):
         costs.append((2 / self.run.noise_multiplier) ** 2)
-        return batch(self, n_rows)
+        return batch(self, people)
 
     monkeypatch.setattr(Sampler, "add", of_a_pca)
     monkeypatch.setattr(NoisySums, "batch", of_a_step)

@@ -12,6 +12,7 @@ from sklearn.datasets import make_blobs
 from torch import nn
 
 from skpca_robust import DPPCA, DPMLPClassifier, privacy_report
+from skpca_robust.data._people import People
 from skpca_robust.mechanisms._composition import calibrate, composed_epsilon
 from skpca_robust.mechanisms._events import Training
 from skpca_robust.mechanisms._noise import analytic_sigma
@@ -105,8 +106,8 @@ def test_a_fit_draws_poisson_batches_and_gaussian_noise(monkeypatch):
         batches.append(features[:, 0].int().tolist())
         return torch.zeros(sum(p.numel() for p in network.parameters()))
 
-    def spy(*args):
-        gradient = noisy_gradient(*args)
+    def spy(*args, people):
+        gradient = noisy_gradient(*args, people=people)
         released.append(gradient.numpy().copy())
         return gradient
 
@@ -126,7 +127,9 @@ def test_a_fit_draws_poisson_batches_and_gaussian_noise(monkeypatch):
 
 def test_an_empty_batch_still_gets_noise():
     network, features, labels = problem((5, 16, 3))
-    gradient = noisy_gradient(network, features, labels, sums_of(1e-12, 1, 3), 1)
+    gradient = noisy_gradient(
+        network, features, labels, sums_of(1e-12, 1, 3), 1, people=People(40)
+    )
     assert gradient.std() == pytest.approx(3, rel=0.2)
 
 
@@ -287,14 +290,16 @@ def test_a_row_and_its_count_stay_within_the_clipping_norm(size):
     network, features, labels = problem([5, 7, 3], 1)
     features *= size / features.abs().max()
     labels[0] = network(features).argmin()
-    large = LargeRows(features, sums := sums_of(1, 1, 1e-30))
-    gradient = noisy_gradient(network, features, labels, sums, 0.1, None, large)
+    large = LargeRows(features, sums := sums_of(1, 1, 1e-30), People(1))
+    gradient = noisy_gradient(
+        network, features, labels, sums, 0.1, None, large, people=People(1)
+    )
     assert np.hypot(float(gradient.norm()), large.total) == pytest.approx(1, abs=1e-5)
     assert (large.total > 1e-9) == (size > 100)
 
 
 def test_the_count_of_large_rows_has_the_gradients_noise():
-    large = LargeRows(torch.zeros(1, 1), sums_of(1, 1, 3))
+    large = LargeRows(torch.zeros(1, 1), sums_of(1, 1, 3), People(1))
     totals = [0.0]
     for _ in range(500):
         large.count(torch.tensor([0]))

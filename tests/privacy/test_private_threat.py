@@ -12,6 +12,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import skpca_robust as sr
+from skpca_robust.data._people import People
 from skpca_robust.training import _private, _private_training
 from tests.privacy.test_private_classifier import autograd_sum
 
@@ -84,7 +85,7 @@ def test_the_sum_equals_autograd_on_rows_attacked_one_at_a_time(first_step, norm
     assert (alone != features).any(dim=1).all()
     noiseless = replace(sums, run=sums.run._replace(noise_multiplier=1e-12))
     ours = _private_training.noisy_gradient(
-        network, features, labels, noiseless, max_norm, attack
+        network, features, labels, noiseless, max_norm, attack, people=People(30)
     )
     assert_allclose(
         max_norm * ours, autograd_sum(network, alone, labels, max_norm), atol=1e-3

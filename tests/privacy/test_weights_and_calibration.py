@@ -48,9 +48,9 @@ def test_each_step_keeps_its_sensitivity_and_the_steps_add_up(
     mlp.set_params(max_grad_norm=0.3)
     batch, release, steps = NoisySums.batch, NoisySums.release, []
 
-    def new_step(self, n_rows):
+    def new_step(self, people):
         steps.append([])
-        return batch(self, n_rows)
+        return batch(self, people)
 
     def record(self, total):
         assert self.run.noise_multiplier == noise
