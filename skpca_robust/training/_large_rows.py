@@ -26,18 +26,17 @@ class LargeRows:
     """
 
     def __init__(self, features: Tensor, sums: NoisySums, people: People) -> None:
-        self.is_large = torch.linalg.vector_norm(features, torch.inf, dim=1) > _LARGE
+        sizes = torch.maximum(features.amax(dim=1), -features.amin(dim=1))
+        self.is_large = sizes.numpy() > _LARGE
         self.sums, self.people, self.total, self.n_steps = sums, people, 0.0, 0
 
     def count(self, rows: Tensor) -> Tensor:
         """Count a batch, and return the share of the clipping norm left to each row."""
-        is_large = self.is_large[rows]
-        n_large = self.people.total(is_large.numpy(), rows.numpy())
+        is_large = self.is_large[positions := rows.numpy()]
+        n_large = self.people.total(is_large, positions)
         self.total += self.sums.release(np.array([_COUNTED * n_large]))[0]
         self.n_steps += 1
-        return torch.ones(len(rows), dtype=torch.float32).masked_fill_(
-            is_large, _TRAINED
-        )
+        return torch.from_numpy(np.where(is_large, _TRAINED, 1).astype(np.float32))
 
     def check(self) -> None:
         """Refuse a real fit if, beyond the noise, a quarter of the people are large."""

@@ -39,7 +39,8 @@ def clipped_gradient_sum(
     So do the rows' `shares` of their persons.
     """
     *inputs, logits = network.whole.forward(features, in_place=True)
-    error = logits.softmax(dim=1)
+    # torch vectorises along the last axis, which a few classes do not fill.
+    error = logits.T.softmax(dim=0).T.contiguous()
     error.scatter_add_(1, labels[:, None], -torch.ones_like(error[:, :1]))
     errors = [*islice(network.whole.backward(inputs, error), len(inputs))][::-1]
 
@@ -56,7 +57,7 @@ def clipped_gradient_sum(
         )
     factors = (max_norm / norms).clamp_max_(1)[:, None]
     if weights is not None:
-        factors *= weights[labels, None]
+        factors *= weights.index_select(0, labels)[:, None]
     if shares is not None:
         factors *= shares[:, None]
     sums = []
