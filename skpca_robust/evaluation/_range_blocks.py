@@ -88,6 +88,11 @@ class BlockRanger(BlockEvaluator):
 
     def _start(self, table: Rows, wanted: Any) -> tuple[Batch, list[End]]:
         score, clean = self.number(table), self.predictor.read(table)
+        if len(odd := score[~np.isfinite(score)]):
+            raise ValueError(
+                f"{self.predictor.graph.last} gives {odd[0]} for some rows as they are, so "
+                "they have no range. Look for missing values, or for an overflow."
+            )
         return clean, [
             End.of(way, mask, score, self.no_adversarials(len(score)))
             for way, mask in zip((-1, 1), wanted, strict=True)
@@ -307,7 +312,9 @@ class BlockRanger(BlockEvaluator):
         """Offer moves, with our `margins` there. Return their numbers; -inf if refused."""
         trial = _part(trial, at.numpy(force=True))
         batch, moves = trial.batch, u.numpy(force=True).astype(np.float64)
-        values = self.predictor.landed(batch, moves, trial.norm, trial.radius)
+        values = moves
+        if moves.size:  # Only swaps may be allowed.
+            values = self.predictor.landed(batch, moves, trial.norm, trial.radius)
         np.putmask(values, values == batch.X, np.nan)
         movable, whole = batch.threat.movable, batch.threat.is_integer
         numbers = np.empty(len(values))

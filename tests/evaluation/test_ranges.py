@@ -147,9 +147,9 @@ def encoded(head):
     return make_pipeline(encode, head).fit(rows, y), rows[:12]
 
 
-def on_whole_steps(model, rows):
+def on_whole_steps(model, rows, eps=2.5):
     """Return each row's numbers under every move and swap of `WHOLE`."""
-    moves = [move for move in product(range(-2, 3), repeat=2) if np.hypot(*move) <= 2.5]
+    moves = [move for move in product(range(-2, 3), repeat=2) if np.hypot(*move) <= eps]
     moved = pd.concat(
         rows.assign(a=rows.a + a, b=rows.b + b, job=job)
         for (a, b), job in product(moves, rows.job.cat.categories)
@@ -172,12 +172,14 @@ def test_trees_have_the_ends_of_a_grid(make):
     assert_array_equal(number(model, result.X_high), result.high)
 
 
-def test_swaps_that_are_too_many_to_list_are_bounded(monkeypatch):
+@pytest.mark.parametrize("eps", [2.5, 0])
+def test_swaps_that_are_too_many_to_list_are_bounded(monkeypatch, eps):
     pytest.importorskip("veritas")
     monkeypatch.setattr(_swaps, "MAX_LISTED", 0)
     model, rows = encoded(REGRESSORS["boosting"]())
-    result = sr.score_range(model, rows, threat=WHOLE, certify=True)
-    assert_encloses(result, on_whole_steps(model, rows), 1e-5)
+    threat = WHOLE if eps else sr.Threat(mutable=["job"], categorical=["job"])
+    result = sr.score_range(model, rows[:5], threat=threat, certify=True)
+    assert_encloses(result, on_whole_steps(model, rows[:5], eps), 1e-5)
 
 
 def test_an_unlisted_model_is_tried_at_every_whole_step():
@@ -241,6 +243,14 @@ def test_a_wide_network_is_bounded_near_the_ends_in_its_plane(norm, rules):
     numbers = on_a_fine_grid(ask, rows.to_numpy()[:, :3], norm)
     numbers = np.where(np.isnan(numbers), result.score[:, None], numbers)
     assert_encloses(result, numbers, 0.06 * np.ptp(numbers, axis=1).max())
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_score_that_is_no_number_is_refused():
+    model = linear_model.GammaRegressor(alpha=0).fit(Z, TARGET)
+    rows = np.r_[Z[:40], 1e6 * np.sign([model.coef_])]
+    with pytest.raises(ValueError, match="gives inf for some rows"):
+        sr.score_range(model, rows, threat=sr.Threat(eps=0.1, bounds=None))
 
 
 def test_a_model_that_was_changed_after_fit_earns_no_proof():
