@@ -16,7 +16,9 @@ def parse(arguments):
     add = parser.add_argument
     add("--models", type=int, default=500, help="how many cases to draw")
     add("--seed", type=int, default=0)
-    add("--privacy", action="store_true", help="check privacy_report instead")
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--privacy", action="store_true", help="check privacy_report instead")
+    instead("--ranges", action="store_true", help="check score_range instead")
     add("--jobs", type=int, default=1)
     add("--index", type=int, help="run the one case with this index under the seed")
     add("--case", help="run the one case with this code, as printed beside a fault")
@@ -25,10 +27,10 @@ def parse(arguments):
     return parser.parse_args(arguments)
 
 
-def run_many(options):
-    tally, start = Tally(options.privacy), time.perf_counter()
+def run_many(options, mode):
+    tally, start = Tally(**mode), time.perf_counter()
     found = Parallel(options.jobs, return_as="generator")(
-        delayed(run_numbered)(options.seed, index, options.privacy)
+        delayed(run_numbered)(options.seed, index, **mode)
         for index in range(options.models)
     )
     tally.add(tqdm(found, total=options.models, unit="model", disable=None))
@@ -36,21 +38,22 @@ def run_many(options):
     return tally
 
 
-def run_one(options):
+def run_one(options, mode):
     if options.case:
-        findings = run_case(Choices.from_code(options.case), options.privacy)
+        findings = run_case(Choices.from_code(options.case), **mode)
         findings.origin, options.shrink = f"--case {options.case}", 0
     else:
-        findings = run_numbered(options.seed, options.index, options.privacy)
+        findings = run_numbered(options.seed, options.index, **mode)
     if not findings.faults:
         print(*findings.description, sep="\n")
-    return Tally(options.privacy, [findings])
+    return Tally(found=[findings], **mode)
 
 
 def main(arguments=None):
     options = parse(arguments)
     is_one = options.case or options.index is not None
-    tally = run_one(options) if is_one else run_many(options)
+    mode = {"privacy": options.privacy, "ranges": options.ranges}
+    tally = (run_one if is_one else run_many)(options, mode)
     print(tally.counts(), end="\n\n", flush=True)
     for text in tally.faults(options.show, options.shrink):
         print(text, flush=True)

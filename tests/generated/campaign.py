@@ -14,16 +14,18 @@ from .findings import Discarded, Findings
 from .kinds import table_of
 from .model_checks import check_model
 from .privacy_checks import check_privacy
+from .range_checks import check_ranges
 
 MAX_LISTED = 10
 
 
-def run_case(draw, privacy):
+def run_case(draw, privacy=False, ranges=False):
     findings = Findings()
+    check = check_privacy if privacy else check_ranges if ranges else check_model
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         try:
-            (check_privacy if privacy else check_model)(draw, findings)
+            check(draw, findings)
         except Discarded as reason:
             findings.outcomes.append(f"discarded: {reason}")
         except Exception as error:
@@ -37,14 +39,14 @@ def choices_of(seed, index):
     return Choices.at_random(Random(f"{seed} {index}"))
 
 
-def run_numbered(seed, index, privacy):
+def run_numbered(seed, index, privacy=False, ranges=False):
     """Run a case that depends on its seed and index alone."""
-    findings = run_case(choices_of(seed, index), privacy)
+    findings = run_case(choices_of(seed, index), privacy, ranges)
     findings.origin = f"--seed {seed} --index {index}"
     return findings
 
 
-def run_quickly(count, privacy):
+def run_quickly(count, **mode):
     """Return the findings of `count` cases, whose seeds hypothesis draws."""
     found = []
 
@@ -62,13 +64,13 @@ def run_quickly(count, privacy):
     @given(st.tuples(*[st.booleans()] * 32))
     def run(bits):
         seed = sum(bit << place for place, bit in enumerate(bits))
-        found.append(run_numbered(seed, 0, privacy))
+        found.append(run_numbered(seed, 0, **mode))
 
     run()
     return found
 
 
-def simplified(findings, kind, privacy, n_tries):
+def simplified(findings, kind, mode, n_tries):
     """Reset choices to their plainest, whole scopes first, while the fault stays."""
     tried = set()
     for _ in range(n_tries):
@@ -82,15 +84,15 @@ def simplified(findings, kind, privacy, n_tries):
             break
         tried.add(scope)
         kept = {name: i for name, i in made.items() if not f"{name}/".startswith(scope)}
-        simpler = run_case(Choices.from_names(kept), privacy)
+        simpler = run_case(Choices.from_names(kept), **mode)
         if kind in simpler.faults:
             findings = simpler
     return findings
 
 
 class Tally:
-    def __init__(self, privacy, found=()):
-        self.privacy, self.n_cases = privacy, 0
+    def __init__(self, privacy, found=(), ranges=False):
+        self.mode, self.n_cases = {"privacy": privacy, "ranges": ranges}, 0
         self.outcomes, self.faulty = Counter(), defaultdict(list)
         self.claims = Counter()
         self.add(found)
@@ -117,13 +119,13 @@ class Tally:
             texts = [f"FAULT in {len(cases)} cases: {kind}"]
             texts[0] += "".join(f"\n    {case.origin}" for case in cases[:MAX_LISTED])
             for findings in sorted(cases, key=_size)[:n_shown]:
-                findings = simplified(findings, kind, self.privacy, n_tries)
+                findings = simplified(findings, kind, self.mode, n_tries)
                 texts.append(textwrap.indent(self._case(findings, kind), "    "))
             yield "\n\n".join(texts) + "\n"
 
     def _case(self, findings, kind):
-        command = "python -m tests.generated" + " --privacy" * self.privacy
-        again = f"{command} --case {findings.code}"
+        flags = "".join(f" --{name}" for name, is_on in self.mode.items() if is_on)
+        again = f"python -m tests.generated{flags} --case {findings.code}"
         return "\n".join([*findings.description, f"-> {findings.faults[kind]}", again])
 
 
