@@ -14,6 +14,7 @@ from sklearn.utils import _safe_indexing
 
 import skpca_robust as sr
 
+from . import formulas
 from .containers import FRAMES, Table, as_numbers
 from .steps import Palette, Watcher
 
@@ -64,6 +65,13 @@ class Builder:
         X = self._add(draw, "by role", steps, table.build(), joint)
         if not steps:
             self.encoded.clear()
+        elif table.having("number") and self._has_formulas(draw.within("first")):
+            first = formulas.draw_replacements(draw.within("first"), table)
+            with suppress(Exception):
+                both = pipeline_of([clone(first), clone(joint)])
+                result = both.fit_transform(table.build(), self.y)
+                if _is_usable(result, may_have_gaps=self._takes_gaps):
+                    X, steps = result, [first, *steps]
         return steps + self._numbers(draw.within("after"), X, (), MAX_DEPTH, False)
 
     def _numbers(self, draw, X, columns, depth, has_gaps):
@@ -77,6 +85,8 @@ class Builder:
             ("late", palette.elementwise[:4], 0.1),
         ]
         for place, recipes, share in places:
+            if place in ("early", "container", "late"):
+                X = self._formulas(draw.within(f"{place} formulas"), steps, X)
             if not share or not draw.chance(f"{place}/used", share):
                 continue
             if recipes:
@@ -85,6 +95,24 @@ class Builder:
                 step = self._container(draw.within(place), X, depth + 1)
             X = self._add(draw, place, steps, X, step)
         return steps
+
+    @property
+    def _takes_gaps(self):
+        return self.table.has_gaps or self.imputed_share < 1
+
+    def _has_formulas(self, draw):
+        return self.palette.is_varied and draw.chance("used", formulas.SHARE)
+
+    def _formulas(self, draw, steps, X):
+        if not self._has_formulas(draw):
+            return X
+        try:
+            step = formulas.draw_formulas(draw, X)
+        except (TypeError, ValueError):
+            return X
+        if draw.chance("filled", 0.6 * self.imputed_share):
+            step = pipeline_of([step, formulas.FILL.make(draw.within("fill"))])
+        return self._add(draw, "step", steps, X, step)
 
     def _step(self, draw, recipes, columns, X):
         recipe = draw.pick("kind", recipes)
@@ -106,7 +134,7 @@ class Builder:
                 step.set_output(transform=output)
             fitted = copy.deepcopy(step)
             result = fitted.fit_transform(copy.deepcopy(X), self.y)
-            if not _is_usable(result, may_have_gaps=self.table.has_gaps):
+            if not _is_usable(result, may_have_gaps=self._takes_gaps):
                 return X
         except Exception:
             return X
