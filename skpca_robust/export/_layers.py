@@ -20,13 +20,14 @@ from ..graph._affine import Affine, chain, compose, fold
 from ..graph._claim import UnsupportedModelError
 from ..graph._graph import Graph
 from ..graph._layers import is_dense, lower
-from ..graph._ops import Derive, Lookup, Opaque, walk
+from ..graph._ops import Lookup, Opaque, walk
 from ..graph._probing import with_gradient
 from ..graph._trace import Trace
 from ..graph._tracing import trace
 from ..graph._trees import Trees
 from ..mechanisms._step import PrivateStep
 from ._fill_layer import MissingValues
+from ._formula_layer import formula_layer, not_affine
 
 _MADE_UP = 2.0**-20
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "logistic": nn.Sigmoid}
@@ -43,7 +44,7 @@ def export(
     tree, steps, last, wrappers = parts
     for op in walk(ops := convert_steps(steps)):
         if isinstance(op, Lookup):
-            raise _not_affine(op.source)
+            raise not_affine(op.source)
     rows = _made_up_row(steps, last) if table is None else table
     rows = rows.take(sample_rows(len(rows), 101, 0))
     numeric = np.delete(np.arange(rows.width), rows.text())
@@ -56,17 +57,16 @@ def export(
     traced = trace(ops, rows, np.arange(rows.width))
     for op in (op for op in traced.opaque if not op.has_gradient):
         raise UnsupportedModelError(op.reason)
-    for op in (op for op in walk(ops) if isinstance(op, Derive) and traced.formulas):
-        raise _not_affine(op.source)
     monotone = [stage.step for stage in traced.paths.stages] if traced.paths else []
     for step in [*monotone[-1:], *(imputer for _, imputer in traced.markers.values())]:
-        raise _not_affine(step)
+        raise not_affine(step)
 
     centre = _rough_centre(rows.floats)
     centre[list(traced.centres)] = list(traced.centres.values())
     centre = centre.astype(np.float32).astype(np.float64)
     row = rows.take(np.arange(1)).with_numbers(numeric, centre[None, numeric])
-    features = transform(steps, row)
+    # A formula may have no value at the centre.
+    features = traced.features if traced.formulas else transform(steps, row)
     graph = _with_layers(convert_parts(parts, lambda ops: features), traced, is_made_up)
     is_plain = bool(graph.layers) and is_dense(graph.layers)
     later: list[Any] = []
@@ -77,7 +77,9 @@ def export(
         )
 
     layers: list[nn.Module] = []
-    if steps or stem.factors:
+    if traced.formulas:
+        layers.append(formula_layer(ops, rows, stem))
+    elif steps or stem.factors:
         factors, origin = traced.factors, centre
         if (
             fills_missing
@@ -92,7 +94,8 @@ def export(
     if not is_plain:
         layers.append(graph.module)
     elif not (wrappers or graph.module):
-        check_one_label(last, np.size(features.given_to(last.estimator.predict)) == 1)
+        labels = features.given_to(last.estimator.predict)
+        check_one_label(last, np.size(labels) == len(features))
     for weight, bias in later:
         layers += [_ACTIVATIONS[activation](), linear_layer(dense(weight), bias)]
     return nn.Sequential(*layers).eval(), graph, centre
@@ -150,13 +153,6 @@ def _affine_layers(affine: Affine, centre: np.ndarray) -> list[nn.Module]:
     shift = nn.BatchNorm1d(len(centre), eps=1e-30, affine=False, dtype=torch.float32)
     shift.running_mean = torch.tensor(centre, dtype=torch.float32)
     return [shift, *layers, linear_layer(final, affine.offset)]
-
-
-def _not_affine(step: Any) -> ValueError:
-    return UnsupportedModelError(
-        f"{step} is not affine on numbers, so no stock torch layer can stand for it. Apply "
-        "the steps up to it beforehand, and use the rest of the pipeline, as in pipe[1:]."
-    )
 
 
 def _made_up_row(steps: list[Step], last: Step) -> Rows:

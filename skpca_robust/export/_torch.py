@@ -27,8 +27,8 @@ def to_torch(estimator: Any, X: Any = None) -> nn.Module:
 
     It is made of stock torch layers, and of the user's own module if the classifier
     has one, so it loads without this package and exports to ONNX. The steps must be
-    affine. It fills missing values as the pipeline does; a missing value that the pipeline
-    refuses gives NaN logits.
+    affine, or formulas, which it computes in float64. It fills missing values as the
+    pipeline does; a missing value that the pipeline refuses gives NaN logits.
 
     Parameters
     ----------
@@ -162,7 +162,7 @@ def _unwrap(layers: nn.Sequential, wrapper: Logits, centre: np.ndarray) -> None:
         layers.append(linear_layer(np.eye(2), [0.0, -wrapper.shift]))
         output = layers(rows)
     if getattr(output, "shape", None) != expected.shape or not torch.allclose(
-        output.softmax(dim=1), expected.softmax(dim=1)
+        output.softmax(dim=1), expected.softmax(dim=1), equal_nan=True
     ):
         raise ValueError(
             f"The classifier's {type(wrapper.module).__name__} does not return plain "
