@@ -4,7 +4,7 @@ The enclosure of a formula tightens as its box shrinks. A part that a verifier l
 unknown is tried at a few points, on the model itself, and is then cut in two.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -24,7 +24,9 @@ from ..graph._ops import Opaque
 from ..graph._predictor import Batch, LocalPredictor, Predictor
 from ..graph._tree_model import TreeModel
 from ..threat._ball import Ball
+from ..verify._ceilings import bound_layers
 from ..verify._certify import DEFAULT_EFFORT, Verdicts
+from ..verify._tree_ceilings import bound_trees
 from ..verify._veritas import certify_trees
 from ._by_solver import attack_trees
 
@@ -49,7 +51,14 @@ def certify_by_parts(
     if isinstance(checked := check_formulas(predictor, plain, model, ball), Opaque):
         return Verdicts(torch.zeros(len(radius), dtype=torch.bool), 0 * ball.low.cpu())
     criterion = predictor.margins(batch, predictor.decision.tolerance).cpu()
-    return Bisection(checked, batch, norm, criterion, certify).run(effort)
+    return Bisection(checked, batch, criterion, norm, certify).run(effort)
+
+
+def bound_by_parts(
+    enclosure: Enclosure, criterion: Criterion, gaps: np.ndarray, effort: int
+) -> np.ndarray:
+    """Return a bound on each row's one margin, and its rounding. Work ends at `gaps`."""
+    return Bisection(enclosure, enclosure.batch, criterion).ceilings(gaps, effort)
 
 
 def attack_trees_by_parts(
@@ -61,7 +70,7 @@ def attack_trees_by_parts(
         return attack_trees(effort, seed, model, ball, criterion)
     trees = TreeEnclosure(predictor, batch, surroundings(predictor, batch, ball))
     wanted = replace(criterion.cpu(), tolerance=predictor.decision.tolerance)
-    bisection = Bisection(trees, batch, model.norm, wanted, certify_trees)
+    bisection = Bisection(trees, batch, wanted, model.norm)
     proved, u = (part.to(ball.low.device) for part in bisection.run(DEFAULT_EFFORT))
     if len(rows := (~proved & ~u.any(dim=1)).nonzero()[:, 0]):
         u[rows] = attack_trees(effort, seed, model[rows], ball[rows], criterion[rows])
@@ -74,9 +83,9 @@ class Bisection:
 
     enclosure: Enclosure
     batch: Batch
-    norm: str
     criterion: Criterion
-    certify: Callable[..., Verdicts]
+    norm: str = "linf"
+    certify: Callable[..., Verdicts] = certify_trees
 
     def run(self, effort: int) -> Verdicts:
         """Prove or refute each row, with a number of parts that grows with the `effort`."""
@@ -97,6 +106,49 @@ class Bisection:
                 proved[own] = self._search(whole.take(own), n_parts, each, u)[own]
         return Verdicts(torch.from_numpy(proved), torch.from_numpy(u))
 
+    def ceilings(self, gaps: np.ndarray, effort: int) -> np.ndarray:
+        """Cut the highest parts of each row, until the `effort` is spent."""
+        around, spent = self.enclosure.surroundings, np.zeros(len(gaps))
+        is_trees = isinstance(self.enclosure, TreeEnclosure)
+        most, each = (effort // 10, -(-effort // 30)) if is_trees else (effort, 1)
+        parts, found = around.whole, np.full((2, len(gaps)), -np.inf)
+        own, results = self._bounded(parts, np.full(len(gaps), np.inf), each)
+        while True:
+            tops, above = found[0].copy(), own[0]
+            np.maximum.at(tops, parts.rows, above)
+            is_open = above > np.maximum(gaps, found[0])[parts.rows]
+            is_open &= spent[parts.rows] < most
+            np.maximum.at(found.T, parts.rows[~is_open], own.T[~is_open])
+            if not is_open.any():
+                return found
+            is_cut = is_open & (above >= np.fmin(tops, tops / 2)[parts.rows])
+            is_kept = is_open & ~is_cut
+            halves, is_stuck = self._halves(
+                parts.take(is_cut), results.at(np.s_[:, is_cut])
+            )
+            np.add.at(spent, halves.rows, np.where(is_stuck, np.inf, 1))
+            halves, is_inside = self._inside(halves)
+            new, more = self._bounded(
+                halves, np.tile(above[is_cut], 2)[is_inside], each
+            )
+            pairs = zip(results.at(np.s_[:, is_kept]), more, strict=True)
+            results = Interval(*map(np.hstack, pairs))
+            parts, own = parts.take(is_kept).joined(halves), np.c_[own[:, is_kept], new]
+
+    def _bounded(
+        self, parts: Parts, known: np.ndarray, effort: int
+    ) -> tuple[np.ndarray, Interval]:
+        """Return bounds under the `known`, with their rounding; and enclose the results."""
+        around, found = self.enclosure.surroundings, np.zeros((2, len(known)))
+        is_trees = isinstance(self.enclosure, TreeEnclosure)
+        bound: Any = bound_trees if is_trees else bound_layers
+        bounds, found[0] = around.enclose(parts), -np.inf
+        for at, *form in self._forms(parts, bounds):
+            ceilings, errors, *_ = bound(*form, effort)
+            found[0, at] = np.fmin(known[at], ceilings.numpy())
+            found[1, at] = errors.nan_to_num(torch.inf).numpy()
+        return found, bounds.at(around.stages.results)
+
     def _search(
         self, parts: Parts, most: int, effort: int, u: np.ndarray
     ) -> np.ndarray:
@@ -106,7 +158,7 @@ class Bisection:
         while len(parts.rows):
             spent += np.bincount(parts.rows, minlength=len(u))
             is_open |= spent > most
-            parts = self._inside(parts.take(~is_open[parts.rows]))
+            parts, _ = self._inside(parts.take(~is_open[parts.rows]))
             parts, bounds = self._unknown(parts, effort)
             if len(parts.rows):
                 self._try(parts, rng, effort, u)
@@ -115,29 +167,44 @@ class Bisection:
                 is_open[parts.rows[is_stuck]] = True
         return ~is_open
 
-    def _inside(self, parts: Parts) -> Parts:
-        """Drop the parts that lie outside the ball."""
-        _, radius = parts.nearest(self.enclosure.surroundings.ball)
-        return parts.take(~np.isnan(radius[:, 0]))
+    def _inside(self, parts: Parts) -> tuple[Parts, np.ndarray]:
+        """Cut the parts down to the rules. Return those that are left, and a mask."""
+        ball = self.enclosure.surroundings.ball
+        if ball.rules is not None and len(parts.rows):
+            own = ball[torch.from_numpy(parts.rows).to(ball.low.device)]
+            assert own.rules is not None
+            sides = map(ball.low.new_tensor, (parts.low, parts.high))
+            low, high = own.rules.tighten(*sides, own.step)
+            parts = parts._replace(
+                low=low.numpy(force=True), high=high.numpy(force=True)
+            )
+        is_inside = (parts.low <= parts.high).all(axis=1)
+        is_inside &= ~np.isnan(parts.nearest(ball)[1][:, 0])
+        return parts.take(is_inside), is_inside
+
+    def _are_empty(self, bounds: Interval) -> np.ndarray:
+        """Mark the parts in which some result is neither there nor missing."""
+        results = bounds.at(self.enclosure.surroundings.stages.results)
+        return (np.isnan(results.low) & ~results.may_be_missing).any(axis=0)
+
+    def _forms(self, parts: Parts, bounds: Interval) -> Iterator[tuple[Any, ...]]:
+        """Yield the positions of some parts, with what a verifier takes for them."""
+        chosen = np.flatnonzero(~self._are_empty(bounds))
+        for start in range(0, len(chosen), _PARTS_AT_ONCE):
+            own = parts.take(at := chosen[start : start + _PARTS_AT_ONCE])
+            model, ball = self.enclosure.over(own, bounds.at(np.s_[:, at]))
+            yield at, model, ball, self.criterion[torch.from_numpy(own.rows)]
 
     def _unknown(self, parts: Parts, effort: int) -> tuple[Parts, Interval | None]:
         """Return the parts that are not proved, with the enclosures of their results."""
         if not len(parts.rows):
             return parts, None
         around = self.enclosure.surroundings
-        bounds = around.enclose(parts)
-        results = bounds.at(around.stages.results)
-        # A part is empty if some result is neither there nor missing.
-        is_unknown = (results.may_be_missing | ~np.isnan(results.low)).all(axis=0)
-        chosen = np.flatnonzero(is_unknown)
-        for start in range(0, len(chosen), _PARTS_AT_ONCE):
-            own = parts.take(at := chosen[start : start + _PARTS_AT_ONCE])
-            model, ball = self.enclosure.over(own, bounds.at(np.s_[:, at]))
-            criterion = self.criterion[torch.from_numpy(own.rows)]
-            is_unknown[at] = ~self.certify(
-                model, ball, criterion, effort
-            ).proved.numpy()
-        return parts.take(is_unknown), results.at(np.s_[:, is_unknown])
+        bounds, is_unknown = around.enclose(parts), np.zeros(len(parts.rows), bool)
+        for at, *form in self._forms(parts, bounds):
+            is_unknown[at] = ~self.certify(*form, effort).proved.numpy()
+        results = bounds.at(np.ix_(around.stages.results, is_unknown))
+        return parts.take(is_unknown), results
 
     def _halves(
         self, parts: Parts, results: Interval | None
@@ -147,9 +214,9 @@ class Bisection:
         around, at = self.enclosure.surroundings, np.arange(len(parts.rows))
         first, second = parts.take(at), parts.take(at)
         # An interval cannot leave out what lies between a value and its imputed one.
-        is_either = (results.may_be_missing & ~np.isnan(results.low)).T
+        is_either = results.is_either.T
         has_cases = is_either.any(axis=1)
-        place = at[has_cases], is_either.argmax(axis=1)[has_cases]
+        place = np.nonzero(is_either & (is_either.cumsum(axis=1) == 1))
         first.cases[place], second.cases[place] = PRESENT, MISSING
 
         whole = around.whole.take(parts.rows)
@@ -167,8 +234,7 @@ class Bisection:
             low, high
         )
         is_stuck = ~has_cases & ~scores.any(axis=1)
-        halves = Parts(*map(np.concatenate, zip(first, second, strict=True)))
-        return halves, np.tile(is_stuck, 2)
+        return first.joined(second), np.tile(is_stuck, 2)
 
     @cached_property
     def _is_cut(self) -> np.ndarray:
@@ -194,7 +260,7 @@ class Bisection:
             shares = np.where(
                 np.isnan(rises), ~np.isnan(around.base[results]), rises / known
             )
-        weights = np.nan_to_num(shares).max(axis=1).T.clip(0.1, 1)
+        weights = np.nan_to_num(shares).max(axis=1, initial=0).T.clip(0.1, 1)
         is_feed = np.isin(range(len(rises)), around.stages.feeds)
         return np.where(is_feed, weights, 0.5) * self._is_cut
 

@@ -80,7 +80,8 @@ def check_formulas(
             return _mismatch(*_sources(predictor))
         own.append(stages)
     stages = replace(around.stages, share=max(stages.share for stages in own))
-    around = replace(around, stages=stages, slack=np.hstack([s.slack for s in own]))
+    slack = np.hstack([each.slack for each in own])
+    around = replace(around, stages=stages, slack=slack, ball=ball)
     if isinstance(predictor, TreeModel):
         trees = TreeEnclosure(predictor, batch, around)
         return _fault_in_trees(predictor, trees.whole()[0], found) or trees

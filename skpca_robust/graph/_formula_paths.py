@@ -31,6 +31,10 @@ class Parts(NamedTuple):
         """Return some of them."""
         return Parts(*(field[chosen] for field in self))
 
+    def joined(self, others: "Parts") -> "Parts":
+        """Return them, and then the others."""
+        return Parts(*map(np.concatenate, zip(self, others, strict=True)))
+
     def nearest(self, ball: Ball) -> tuple[np.ndarray, np.ndarray]:
         """Return each one's point nearest 0, and the radius left from there, or NaN.
 

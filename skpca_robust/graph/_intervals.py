@@ -39,6 +39,11 @@ class Interval(NamedTuple):
         )
         return cls(low, high, may_be_missing)
 
+    @property
+    def is_either(self) -> np.ndarray:
+        """Where it may be missing, and may be there."""
+        return self.may_be_missing & ~np.isnan(self.low)
+
     def at(self, index: Any) -> "Interval":
         """Index each of its arrays."""
         return Interval(*(part[index] for part in self))

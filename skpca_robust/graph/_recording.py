@@ -75,6 +75,10 @@ class Recorder:
         tags["value"] = self._filled(tags["value"].copy(), fills, is_flag)
         return filled.restarted(columns, tags, filled.error[:, columns])
 
+    def reaches(self, signal: Signal) -> bool:
+        """Whether a move reaches any of its columns through a formula."""
+        return bool(self.is_derived(signal.merged()[0]).any())
+
     def hides_missing(self, signal: Signal, columns: np.ndarray) -> bool:
         """Whether one of these columns mixes a formula's result with something else."""
         mixed = columns[signal.tags["value"][columns] < 0]

@@ -377,6 +377,11 @@ class _Tracer:
                 f"The weight of {branch.source} may overflow its integers. Give the weight "
                 "as a float, or cast X to float64."
             )
+        if not np.all(weight) and self.recorder.reaches(signal):
+            self._bar_proof(
+                f"{branch.source} has a weight of 0, and a formula in it may still give a "
+                "missing value. Drop that branch."
+            )
         self.consume(signal)
         dtype = self.result.precision(
             (branch.source,), precision_of_output(table, table)
