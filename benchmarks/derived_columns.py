@@ -4,7 +4,6 @@ The table is ``tables/credit.csv`` in the folder that SKPCA_ROBUST_DATA names.
 """
 
 import os
-import time
 from pathlib import Path
 
 import numpy as np
@@ -60,9 +59,10 @@ def pipeline(head, takes_missing=False):
 
 def models():
     network = RobustMLPClassifier(threat=THREATS["20 and 200"], random_state=0)
+    booster = LGBMClassifier(verbose=-1, n_jobs=1)
     return {
         "logistic regression": pipeline(LogisticRegression()),
-        "LightGBM": pipeline(LGBMClassifier(verbose=-1), takes_missing=True),
+        "LightGBM": pipeline(booster, takes_missing=True),
         "RobustMLPClassifier": pipeline(network),
     }
 
@@ -82,14 +82,12 @@ def served(model, X):
 
 
 def measure(model, threat, X, y):
-    start = time.process_time()
     result = RobustnessScorer(threat=threat, certify=True).evaluate(model, X, y)
     return {
         "accuracy": model.score(X, y),
         "attacked": result.robust.mean(),
         "proved": result.certified.mean(),
         "unknown": np.mean(result.robust & ~result.certified),
-        "cpu_seconds": time.process_time() - start,
     }
 
 

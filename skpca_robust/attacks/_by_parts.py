@@ -140,6 +140,8 @@ class Bisection:
     ) -> tuple[np.ndarray, Interval]:
         """Return bounds under the `known`, with their rounding; and enclose the results."""
         around, found = self.enclosure.surroundings, np.zeros((2, len(known)))
+        if not len(known):
+            return found, around.box.at(np.ix_(around.stages.results, parts.rows))
         is_trees = isinstance(self.enclosure, TreeEnclosure)
         bound: Any = bound_trees if is_trees else bound_layers
         bounds, found[0] = around.enclose(parts), -np.inf
@@ -169,16 +171,14 @@ class Bisection:
 
     def _inside(self, parts: Parts) -> tuple[Parts, np.ndarray]:
         """Cut the parts down to the rules. Return those that are left, and a mask."""
-        ball = self.enclosure.surroundings.ball
+        ball, is_inside = (
+            self.enclosure.surroundings.ball,
+            np.ones(len(parts.rows), bool),
+        )
         if ball.rules is not None and len(parts.rows):
             own = ball[torch.from_numpy(parts.rows).to(ball.low.device)]
-            assert own.rules is not None
-            sides = map(ball.low.new_tensor, (parts.low, parts.high))
-            low, high = own.rules.tighten(*sides, own.step)
-            parts = parts._replace(
-                low=low.numpy(force=True), high=high.numpy(force=True)
-            )
-        is_inside = (parts.low <= parts.high).all(axis=1)
+            low, high, is_inside = own.narrowed(parts.low, parts.high)
+            parts = parts._replace(low=low, high=high)
         is_inside &= ~np.isnan(parts.nearest(ball)[1][:, 0])
         return parts.take(is_inside), is_inside
 
@@ -242,7 +242,7 @@ class Bisection:
         is_cut = np.isin(range(around.X.shape[1]), around.stages.feeds)
         # These verifiers are exact in the other columns of a box.
         is_exact = self.enclosure.predictor.family in ("linear", "trees")
-        is_exact &= around.ball.order == np.inf
+        is_exact &= around.ball.order == np.inf and around.ball.rules is None
         return is_cut | (len(is_cut) <= _FEW_COLUMNS and not is_exact)
 
     @cached_property
