@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -35,8 +36,7 @@ _WEIGHTS = """auto_class_weights class_names class_weights classes_count custom_
 
 @trees("catboost.CatBoostClassifier", f"{_SETTINGS} {_WEIGHTS}")
 def _classifier(model: Any) -> Trees | Opaque:
-    loss = model.get_all_params().get("loss_function", "")
-    if loss.partition(":")[0] not in _CLASSES:
+    if (loss := _loss(model)) not in _CLASSES:
         return Opaque(f"has the loss {loss!r}. Use one of {_CLASSES}.")
     if len(model.classes_) == 2 and model.get_probability_threshold() != 0.5:
         return Opaque("has a threshold of its own. Use a FixedThresholdClassifier.")
@@ -51,6 +51,16 @@ def _regressor(model: Any) -> Trees | Opaque:
     return _read(
         model, "exp" if loss.startswith(("Poisson", "Tweedie")) else "identity"
     )
+
+
+def as_classifier(model: Any) -> Any:
+    """Return what `catboost.train` gives as a classifier, if it is one."""
+    has_classes = model.is_fitted() and _loss(model) in _CLASSES
+    return import_module("catboost").to_classifier(model) if has_classes else model
+
+
+def _loss(model: Any) -> str:
+    return model.get_all_params().get("loss_function", "").partition(":")[0]
 
 
 def _read(model: Any, link: Name, n_classes: int = 1) -> Trees | Opaque:

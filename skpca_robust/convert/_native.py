@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from ..data._saving import saved_by_name
 from ..graph._ops import Opaque
 from ..graph._trees import Trees
-from . import _lightgbm, _xgboost
+from . import _catboost, _lightgbm, _xgboost
 from ._parse import library_of
 from ._registry import regression_trees, trees
 
@@ -17,6 +17,8 @@ _LIBRARIES = {"lightgbm": _lightgbm, "xgboost": _xgboost}
 
 def adapted(model: Any) -> Any:
     """Return a native booster as a fitted estimator, and anything else as it is."""
+    if (library_of(type(model)), type(model).__name__) == ("catboost", "CatBoost"):
+        return _catboost.as_classifier(model)
     library = _LIBRARIES.get(library_of(type(model)))
     if library is None or type(model).__name__ != "Booster":
         return model

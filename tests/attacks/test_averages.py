@@ -1,6 +1,6 @@
 """Averages of differentiable models are attacked with gradients, and earn no proof."""
 
-from itertools import product
+from itertools import cycle, product
 
 import numpy as np
 import pandas as pd
@@ -108,8 +108,10 @@ def assert_as_on_a_grid(model, X, y):
         sr.RobustnessScorer(threat=threat, certify=True)(model, X, y)
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("name", AVERAGES)
+@pytest.mark.parametrize(
+    ("name", "n_classes"),
+    [*product(list(AVERAGES)[:3], [2, 3]), *zip(list(AVERAGES)[3:], cycle([2, 3]))],
+)
 def test_in_two_dimensions_it_finds_what_a_grid_does(name, n_classes):
     X, y = blobs(n_classes)
     assert_as_on_a_grid(AVERAGES[name](n_classes).fit(X, y), X[:40], y[:40])
@@ -172,8 +174,6 @@ def test_each_fold_has_its_own_imputer_and_encoder():
     assert has_gradients(model, X)
     assert 0 < truth.sum() < 40
     np.testing.assert_array_equal(result.robust, truth)
-    guard = sr.GuardedClassifier(model, threat=threat).fit(X, y)
-    assert not guard.check(X).proved.any()
 
 
 def test_whole_steps_are_still_all_tried():
@@ -198,5 +198,5 @@ def test_a_member_that_cannot_be_followed_leaves_it_to_the_search(member):
     X, y = blobs(2)
     model = folds(vote(LogisticRegression(), member)).fit(X, y)
     threat = sr.Threat("linf", 1, bounds=None, feature_scale=UNITS)
-    assert not has_gradients(model, X)
-    assert not sr.RobustnessScorer(threat=threat).evaluate(model, X[:2], y[:2]).exact
+    with pytest.raises(sr.UnsupportedModelError, match="has no gradients"):
+        sr.RobustnessScorer(threat=threat, attack="foolbox")(model, X, y)

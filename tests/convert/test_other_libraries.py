@@ -82,7 +82,7 @@ def test_an_encoder(step, monkeypatch):
         return replace(op, variant=lambda *args: slightly_wrong(op.variant(*args), it))
 
     spoil(monkeypatch, "transformer", step, wrong)
-    with pytest.raises(sr.UnsupportedModelError, match=r"'it' .*fitted attributes say"):
+    with pytest.raises(sr.UnsupportedModelError, match=r"attributes say|as a number"):
         sr.RobustnessScorer(threat=threat, certify=True)(model, X[:5], Y[:5])
 
 

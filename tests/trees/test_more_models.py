@@ -118,6 +118,19 @@ def test_a_native_booster_that_stopped_early(train, n_classes, is_saved, tmp_pat
     assert (labels.predict(result.X_adv) != y)[~truth].all()
 
 
+def test_what_catboost_train_gives():
+    catboost = pytest.importorskip("catboost")
+    X, y = table(3)
+    X, settings = X[[*"abc"]], MORE_TREES["catboost"]().get_params()
+    booster = catboost.train(
+        catboost.Pool(X, y), settings | {"loss_function": "Logloss"}
+    )
+    labels = Labels(lambda rows: booster.predict(rows, "Probability"))
+    result = sr.RobustnessScorer(threat=THREAT, certify=True).evaluate(booster, X, y)
+    assert_array_equal(result.certified, withstands(labels, X, y, MOVES))
+    assert type(booster) is catboost.CatBoost
+
+
 def test_catboost_that_stopped_early_and_finds_its_columns_by_name():
     X, y = table(3)
     X = X[[*"abc"]]
