@@ -18,6 +18,7 @@ from ._climb import climb
 from ._extremes import BRISK, MANY_COLUMNS, PATIENT, Pacing, search_extremes
 from ._interior import search_from_samples, search_outward
 from ._linear import maximise_margins
+from ._poles import approach_poles
 from ._roaming import roam
 from ._tangent import check_tangents
 
@@ -146,6 +147,7 @@ def _search_relu(
 
 def _search(effort: MarginAttack, seed: int, best: Best, pacing: Pacing) -> Tensor:
     steps, restarts, n_targets = effort.steps, effort.restarts, effort.max_rivals
+    approach_poles(best)
     # Sampling finds more than restarts do, where it can be used.
     if _is_small(best):
         search_extremes(best, steps, 0, n_targets, pacing, seed)

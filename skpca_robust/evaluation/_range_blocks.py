@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from ..attacks._by_parts import bound_by_parts
 from ..attacks._optimum import Search, ascend_quickly
 from ..convert._links import Link
 from ..convert._numbers import Number
 from ..data._rows import Rows
+from ..graph._check import check_formulas
 from ..graph._criterion import Beyond
+from ..graph._formula_stages import MOST_CHANGE
 from ..graph._ops import Opaque, run
 from ..graph._predictor import Batch, Predictor
 from ..graph._swaps import KEEP
@@ -158,6 +161,7 @@ class BlockRanger(BlockEvaluator):
             checked = self.family.check(predictor, batch, *self._around(trial))
         # Without the check, a bound still shows an attack where to look.
         form = checked if isinstance(checked, tuple) else self._unchecked(trial, batch)
+        by_parts = predictor.is_bisected and isinstance(checked, tuple)
         for end in ends:
             if not len(at := np.flatnonzero(end.is_wanted[trial.rows])):
                 continue
@@ -165,12 +169,29 @@ class BlockRanger(BlockEvaluator):
             hints = torch.zeros(part.batch.X.shape, dtype=torch.float64)
             is_open = np.full(len(at), self.searches)
             if self.family.has_gradients:
-                hints = self._follow(part, end, own, form is checked)
+                hints = self._follow(part, end, own, form is checked and not by_parts)
                 is_open |= hints.any(dim=1).numpy()
-            elif own:
+            elif own and not by_parts:
                 is_open |= self._solve(part, end, own, hints)
+            else:
+                is_open |= by_parts
             self._search(part, end, is_open, hints)
+            if by_parts and (fault := self._cover_by_parts(part, end)):
+                return fault
         return checked if isinstance(checked, Opaque) else None
+
+    def _cover_by_parts(self, trial: Trial, end: End) -> Opaque | None:
+        """Bound rows behind formulas, whose enclosures tighten as a box is cut."""
+        predictor: Any = self.predictor
+        batch, records = trial.batch._replace(clean=None), end.record[trial.rows]
+        checked = check_formulas(predictor, batch, *self._around(trial))
+        if isinstance(checked, Opaque):
+            return checked
+        gaps = TUNING_GAP / self.effort * (records - end.way * self._margins(batch))
+        criterion = Beyond.of(end.way, torch.from_numpy(records))
+        bounds, errors = bound_by_parts(checked, criterion, gaps.clip(0), self.effort)
+        end.cover(trial.rows, *self._linked(end.way, bounds + records, errors))
+        return None
 
     def _unchecked(self, trial: Trial, batch: Batch) -> Form | None:
         predictor: Any = self.predictor
@@ -262,7 +283,9 @@ class BlockRanger(BlockEvaluator):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return bounds on the number, and the least that meets them but for rounding."""
         assert self.link is not None
-        inner = bounds - _ROUNDINGS * errors
+        errors = np.fmin(errors, MOST_CHANGE)
+        # Behind formulas, an error may hold an enclosure's width, which is no rounding.
+        inner = bounds - _ROUNDINGS * errors * (not self.predictor.is_bisected)
         return self.link(way, bounds, errors), -self.link(-way, -inner, errors)
 
     def _ceilings(
