@@ -123,8 +123,8 @@ class RangeEvaluation(BlockRanger):
         if proves and not self.enumerates:
             sample = self.table.take(self.rows[:_N_CHECKED])
             proves = self._passes(self.check_link(sample))
-        # A network's allowance for rounding is too wide to call what it hides exact.
-        is_exact = proves and (self.enumerates or self.predictor.best == Level.EXACT)
+        limits = limits or self.budgets
+        is_exact = proves and (self.enumerates or self._allows_only_rounding(limits))
         # The first class's score is given with a minus, so its ends change places.
         sign = -1 if self.number.is_first else 1
         masks, values = (
@@ -135,7 +135,7 @@ class RangeEvaluation(BlockRanger):
         with tqdm(total=n_rows, unit="row", disable=not self.verbose) as progress:
             for span in gen_batches(n_rows, self.block_rows):
                 table, wanted = self.table.take(self.rows[span]), masks[::sign, span]
-                ends, fault = self.ends(table, wanted, limits or self.budgets, proves)
+                ends, fault = self.ends(table, wanted, limits, proves)
                 proves = proves and self._passes(fault)
                 for side, end in enumerate(ends[::sign]):
                     own = np.array([end.score, end.reached, end.ceiling])
@@ -158,6 +158,15 @@ class RangeEvaluation(BlockRanger):
         return RangeResult(
             score, low, high, tables[0], tables[-1], *bounds, self.rows, is_exact
         )
+
+    def _allows_only_rounding(self, limits: Budgets) -> bool:
+        """Whether what the bounds allow for is so small that an end within it is exact.
+
+        A network's is too wide. So is the band around a curve, in L1 or L2.
+        """
+        is_curved = self.family.has_gradients and self.predictor.has_jumps
+        has_band = is_curved and any(norm != "linf" for norm, _ in limits)
+        return self.predictor.best == Level.EXACT and not has_band
 
     @property
     def _may_be_exact(self) -> bool:

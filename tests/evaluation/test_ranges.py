@@ -17,7 +17,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, StandardScaler
 from sklearn.svm import SVC
 
 import skpca_robust as sr
@@ -86,6 +86,16 @@ def test_a_linear_model_has_its_closed_form(head, link, norm):
     for rows, reached in ((result.X_low, result.low), (result.X_high, result.high)):
         assert_within(rows, X[:5], norm, 0.3, (0, UNITS), UNITS)
         assert_allclose(number(model, rows), reached)
+
+
+@pytest.mark.parametrize("norm", ["l1", "l2"])
+def test_the_width_of_a_curve_is_not_taken_for_rounding(norm):
+    steps = QuantileTransformer(n_quantiles=50), linear_model.Ridge()
+    model = make_pipeline(*steps).fit(Z**3, TARGET)
+    threat = sr.Threat(norm, 0.2, mutable=[0, 1], bounds=None)
+    result = sr.score_range(model, Z[:6] ** 3, threat=threat, certify=True)
+    assert (result.proved_high - result.high).max() > 1e-3
+    assert not result.exact
 
 
 def test_under_a_rule_it_is_a_linear_program():
