@@ -98,7 +98,7 @@ def _scaled(X, factors):
 
 def _in_kernels(oracle, row):
     """libsvm sums a product with each support vector, and those may nearly cancel."""
-    steps, head = split(oracle.model)
+    steps, _, head = unwrapped(oracle.model)
     machines = [m for m in getattr(head, "estimators_", [head]) if hasattr(m, "kernel")]
     if not machines or machines[0].kernel != "linear":
         return 0.0
