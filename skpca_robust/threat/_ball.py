@@ -73,7 +73,9 @@ class Ball(ABC):
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Cut a part of each row's box to the rules. Also return which are not empty."""
         assert self.rules is not None
-        sides = self.rules.tighten(*map(self.low.new_tensor, (low, high)), self.step)
+        sides = self.rules.tighten(
+            self.low.new_tensor(low), self.low.new_tensor(high), self.step
+        )
         first, last = (side.numpy(force=True) for side in sides)
         # Two ways to compute one whole step may differ in their last digits.
         is_met = first - last <= ROUNDING * np.maximum(abs(first), abs(last))

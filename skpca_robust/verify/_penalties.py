@@ -24,7 +24,8 @@ _PRICE = 8
 def penalised(bounds: LinearBounds, criterion: Criterion) -> ReluModel | None:
     """Return that network for one row; None if no rule binds, or a layer is sparse."""
     model, ball, rules = bounds.model, bounds.ball, bounds.ball.rules
-    first, *factors = model.factors if _are_dense(model.factors) else [bounds.first]
+    stem: Sequence[Any] = model.factors if _are_dense(model.factors) else [bounds.first]
+    first, *factors = stem
     weights = [first, *(part[0] for part in (*model.layers, *model.slack))]
     if rules is None or not _are_dense(weights):
         return None
@@ -40,12 +41,14 @@ def penalised(bounds: LinearBounds, criterion: Criterion) -> ReluModel | None:
         return torch.block_diag(weight, torch.eye(count).to(weight))
 
     after, way = (0, count), _way_down(bounds, criterion)
-    *layers, (last, bias) = model.layers
+    dense: Sequence[Any] = model.layers
+    *layers, (last, bias) = dense
+    roundings: Sequence[Any] = model.slack
     # The new units add nothing to the rounding that one layer has for several.
     extras = [count] * len(layers) + [0]
     slack = [
         (pad(terms, (0, extra, 0, count)), pad(size, (0, extra)))
-        for (terms, size), extra in zip(model.slack, extras, strict=False)
+        for (terms, size), extra in zip(roundings, extras, strict=False)
     ]
     return replace(
         model,

@@ -21,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import skpca_robust as sr
+from skpca_robust.attacks._foolbox import import_foolbox
 from skpca_robust.data._rows import Rows
 from skpca_robust.threat._box import Box
 from skpca_robust.threat._region import Region
@@ -184,7 +185,7 @@ def count_threat(norm):
     )
 
 
-def can_change_class(model, X, threat, is_backward=False):
+def all_changes(X, threat, is_backward=False):
     steps = np.array([*product(*[range(-3, 4)] * 3, [0])])
     steps = steps[np.linalg.norm(steps, NORMS[threat.norm], axis=1) <= threat.eps]
     start = X.to_numpy().repeat(len(steps), axis=0)
@@ -192,7 +193,13 @@ def can_change_class(model, X, threat, is_backward=False):
     before, after = (end, start) if is_backward else (start, end)
     is_allowed = (count_gaps(after) <= np.maximum(count_gaps(before), 0)).all(axis=1)
     is_allowed &= ((end >= 0) & (end <= 9)).all(axis=1)
-    labels = (model.predict(pd.DataFrame(v, columns=X.columns)) for v in (start, end))
+    tables = (pd.DataFrame(v.clip(0, 9), columns=X.columns) for v in (start, end))
+    return *tables, is_allowed
+
+
+def can_change_class(model, X, threat, is_backward=False):
+    *tables, is_allowed = all_changes(X, threat, is_backward)
+    labels = map(model.predict, tables)
     return (is_allowed & np.not_equal(*labels)).reshape(len(X), -1).any(axis=1)
 
 
@@ -222,6 +229,18 @@ def test_whole_steps_agree_with_enumeration(head, norm):
     assert (count_gaps(result.X_adv) <= np.maximum(count_gaps(X), 0)).all()
 
 
+@pytest.mark.parametrize(("head", "norm"), [("linear", "linf"), ("trees", "l2")])
+def test_a_proof_behind_a_formula_uses_them(head, norm):
+    pytest.importorskip("veritas")
+    derive = sr.DerivedColumns({"share": "(a + b) / (1 + c)"})
+    model = make_pipeline(derive, StandardScaler(), HEADS[head]).fit(*counts(400, 0))
+    X, given = counts(50, 1)[0], count_threat(norm)
+    result = evaluate(model, X, given, certify=True)
+    assert_array_equal(result.certified, ~can_change_class(model, X, given))
+    free = evaluate(model, X, given.set_params(rules=None))
+    assert result.certified.sum() > free.robust.sum()
+
+
 @pytest.mark.parametrize("head", ["linear", "trees"])
 def test_the_guard_obeys_them_backward(head):
     pytest.importorskip("veritas")
@@ -237,6 +256,10 @@ def test_the_guard_obeys_them_backward(head):
     assert (count_gaps(X) <= np.maximum(count_gaps(result.X_original), 0)).all()
 
 
+def foolbox_attack():
+    return import_foolbox().attacks.L2PGD(rel_stepsize=0.25, steps=20)
+
+
 def sign_attack(module, X, y, *, norm, eps, low, high, scale):
     loss = torch.nn.functional.cross_entropy(module(X.requires_grad_()), y)
     return (X + eps * scale * torch.autograd.grad(loss, X)[0].sign()).clamp(low, high)
@@ -249,11 +272,13 @@ def sign_attack(module, X, y, *, norm, eps, low, high, scale):
         ("network", "l2", "auto"),
         ("trees", "l2", "auto"),
         ("linear", "linf", sign_attack),
+        ("linear", "l2", foolbox_attack),
     ],
 )
 def test_rows_in_float32_obey_them_in_float64(head, norm, attack):
     pytest.importorskip("veritas")
     model, (X, _) = fitted(HEADS[head]), table(30, dtype=np.float32)
+    attack = attack() if attack is foolbox_attack else attack
     result = evaluate(model, X, threat(norm), attack=attack)
     assert (result.X_adv.dtypes == np.float32).all()
     assert obeys(X, result.X_adv).all()
@@ -277,6 +302,21 @@ def test_rules_tighten_a_networks_proof(widths, norm):
     # With no attack to speak of, each row that can be fooled is offered for proof too.
     proved = evaluate(model, X, given, certify=100, attack=lambda m, X, y, **_: X)
     assert_array_equal(proved.certified, robust)
+
+
+@pytest.mark.parametrize("head", ["linear", "trees"])
+def test_a_range_ends_where_enumeration_does(head):
+    pytest.importorskip("veritas")
+    model = make_pipeline(StandardScaler(), HEADS[head]).fit(*counts(400, 0))
+    X, given = counts(20, 1)[0], count_threat("linf")
+    _, end, is_allowed = all_changes(X, given)
+    scores = np.where(is_allowed, model.predict_proba(end)[:, 1], np.nan)
+    scores = scores.reshape(len(X), -1)
+    found = sr.score_range(model, X, threat=given, certify=True)
+    assert_allclose(found.low, np.nanmin(scores, axis=1))
+    assert_allclose(found.high, np.nanmax(scores, axis=1))
+    for changed in (found.X_low, found.X_high):
+        assert (count_gaps(changed) <= np.maximum(count_gaps(X), 0)).all()
 
 
 def test_a_cut_just_past_a_rule_is_out_of_reach():
