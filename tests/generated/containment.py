@@ -5,7 +5,6 @@ import os
 import signal
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from io import StringIO
-from multiprocessing import parent_process
 from tempfile import TemporaryDirectory
 
 from joblib import parallel_config
@@ -14,13 +13,9 @@ from skpca_robust.convert._parse import library_of, parse
 
 
 def fit(model, X, y):
-    """Fit it. Some settings crash LightGBM, so a campaign's worker tries a fork first."""
+    """Fit it. Some draws crash LightGBM or CatBoost, so those are tried in a fork first."""
     kinds = (type(step.estimator) for step in parse(model, fitted=False).walk())
-    if (
-        parent_process()
-        and hasattr(os, "fork")
-        and "lightgbm" in map(library_of, kinds)
-    ):
+    if hasattr(os, "fork") and {"catboost", "lightgbm"} & {*map(library_of, kinds)}:
         if not (child := os.fork()):
             try:
                 faulthandler.disable()

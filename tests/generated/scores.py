@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from scipy import special
 from sklearn import naive_bayes, svm
+from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.multiclass import OneVsRestClassifier
@@ -48,7 +49,7 @@ def unwrapped(model):
 
 def text_of(model):
     """Return a model's whole repr, on one line."""
-    is_cut = not isinstance(model, NeuralNet)
+    is_cut = isinstance(model, BaseEstimator) and not isinstance(model, NeuralNet)
     return " ".join(
         (model.__repr__(N_CHAR_MAX=10**6) if is_cut else repr(model)).split()
     )
