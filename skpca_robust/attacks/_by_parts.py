@@ -171,10 +171,8 @@ class Bisection:
 
     def _inside(self, parts: Parts) -> tuple[Parts, np.ndarray]:
         """Cut the parts down to the rules. Return those that are left, and a mask."""
-        ball, is_inside = (
-            self.enclosure.surroundings.ball,
-            np.ones(len(parts.rows), bool),
-        )
+        ball = self.enclosure.surroundings.ball
+        is_inside = np.ones(len(parts.rows), bool)
         if ball.rules is not None and len(parts.rows):
             own = ball[torch.from_numpy(parts.rows).to(ball.low.device)]
             low, high, is_inside = own.narrowed(parts.low, parts.high)
