@@ -80,11 +80,12 @@ def _power(step: Any, dtype: str, is_sparse: bool) -> Arithmetic:
     if step.standardize:
         # It shows the mean and the scale nowhere else.
         terms += _standard(step._scaler, dtype, False).terms
+    # Beyond these, the power overflows.
+    high = largest ** (1 / np.maximum(powers, 1))
     if step.method == "box-cox":
-        low = largest ** (1 / np.minimum(powers, -1))
-    else:
-        low = -(largest ** (1 / np.maximum(2 - powers, 1)))
-    return Arithmetic(terms, False, (low, largest ** (1 / np.maximum(powers, 1))))
+        return Arithmetic(terms, False, (largest ** (1 / np.minimum(powers, -1)), high))
+    low = -(largest ** (1 / np.maximum(2 - powers, 1)))
+    return Arithmetic(terms, False, (low + 1, high - 1))
 
 
 def _quantiles(step: Any, dtype: str, is_sparse: bool) -> Arithmetic:

@@ -154,7 +154,8 @@ def _head(step: Step) -> tuple[Any, Sequence[str]]:
     is_sum = isinstance(found, Trees) and not found.is_reweighted
     is_bagged = listing and isinstance(model, BaggingClassifier) and not is_sum
     if is_bagged and (vote := _bagging(step)):
-        return vote, [PROBABILITIES]
+        has_scores = all(SCORES in member.methods for member in vote.members)
+        return vote, [PROBABILITIES] + [SCORES] * has_scores
     if isinstance(found, Trees):
         ranks_probabilities = (
             library_of(type(model)) != "sklearn" or found.link == "vote"
@@ -163,7 +164,7 @@ def _head(step: Step) -> tuple[Any, Sequence[str]]:
     # skl2onnx has no converter for another library's booster.
     if listing and listing.has_trees and library_of(type(model)) != "sklearn":
         assert isinstance(found, Opaque)
-        raise UnsupportedModelError(f"{found.reason} As it is, it cannot be exported.")
+        raise _refusal(found)
     if not isinstance(found, Scores) or marks:
         return unread
     # With many classes, these normalise a sigmoid of each score.
@@ -181,10 +182,11 @@ def _regressor(step: Step) -> Forest | Scores | None:
     # Some regressors transform too, and are exported as that.
     if hasattr(step.estimator, "transform"):
         return None
-    raise UnsupportedModelError(
-        f"{step} cannot be exported: it is not a listed regressor of one target, with "
-        "listed settings. Try skl2onnx's own functions."
-    )
+    raise _refusal(found if isinstance(found, Opaque) else marks[0])
+
+
+def _refusal(op: Opaque) -> UnsupportedModelError:
+    return UnsupportedModelError(f"The model cannot be exported: {op.reason}")
 
 
 def _response(model: Served, *methods: str) -> str | None:

@@ -80,6 +80,12 @@ def test_a_tuned_threshold_on_the_first_class_of_a_calibrated_forest():
     assert_agrees(sr.to_onnx(model.fit(X, y), X), model, ROWS)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_calibration_of_bagged_scores(n_classes):
+    model = CalibratedClassifierCV(MODELS["bagged histograms"], cv=2)
+    assert_agrees(sr.to_onnx(model.fit(X, Y % n_classes), X[:1]), model, ROWS)
+
+
 def test_a_networks_score_is_the_difference_of_two_logits():
     inner = FrozenEstimator(network(max_epochs=2).fit(X / UNITS, Y % 2))
     cut = np.mean(inner.decision_function(X / UNITS))

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
@@ -17,6 +18,7 @@ from sklearn.preprocessing import (
     FunctionTransformer,
     MinMaxScaler,
     OneHotEncoder,
+    QuantileTransformer,
     StandardScaler,
 )
 from torch import nn
@@ -51,7 +53,7 @@ class Doubling(sr.Pipeline):
         ),
         ([Doubling([("a", StandardScaler())]), network()], "Doubling.*of its own"),
         ([make_union(StandardScaler(copy=False), "passthrough")], "Set copy=True"),
-        ([KNeighborsRegressor()], "not a listed regressor"),
+        ([KNeighborsRegressor()], "cannot be exported.*not a regressor whose"),
         ([GaussianMixture()], "no classifier, regressor or transformer"),
         (
             [
@@ -118,6 +120,13 @@ def test_category_that_is_written_like_a_missing_value(first):
         ValueError, match="cannot tell the category 'nan' from a missing value"
     ):
         sr.to_onnx(step, rows[1:2])
+
+
+def test_quantiles_that_pass_over_sparse_zeros_though_the_rows_have_none():
+    rows = sparse.csr_array(X.to_numpy())
+    step = QuantileTransformer(n_quantiles=9, output_distribution="normal").fit(rows)
+    with pytest.raises(ValueError, match="maps a sparse matrix's zeros otherwise"):
+        sr.to_onnx(step, rows)
 
 
 def test_rows_that_do_not_fit_the_model():

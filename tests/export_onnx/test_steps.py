@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import FeatureUnion
 from torch import nn
 
 import skpca_robust as sr
@@ -56,6 +57,10 @@ def test_transformer(step):
         (preprocessing.MinMaxScaler((0.1, 0.7), clip=True), np.array),
         (preprocessing.MaxAbsScaler(clip=True), sparse.csr_array),
         (preprocessing.KBinsDiscretizer(7), np.array),
+        (
+            FeatureUnion([("a", "passthrough")], transformer_weights={"a": 0.1}),
+            np.array,
+        ),
         (preprocessing.PolynomialFeatures((2, 4)), np.array),
         (preprocessing.PolynomialFeatures(3, interaction_only=True), np.array),
     ],

@@ -208,6 +208,13 @@ def test_a_wrong_projection_is_not_taken_for_rounding(monkeypatch):
         sr.to_onnx(model, rows)
 
 
+def test_a_power_that_overflows_not_far_from_the_rows():
+    rows = np.random.default_rng(0).lognormal(-7, 1, (200, 2))
+    model = make_pipeline(preprocessing.PowerTransformer(), clone(HISTOGRAMS))
+    assert (model.fit(rows, Y[:200])[0].lambdas_ < -200).all()
+    assert_agrees(sr.to_onnx(model, rows[:1]), model, rows)
+
+
 def test_a_value_outside_a_functions_domain_is_missing():
     root = preprocessing.FunctionTransformer(np.sqrt)
     with np.errstate(invalid="ignore"):

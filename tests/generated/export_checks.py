@@ -12,7 +12,13 @@ from skpca_robust.convert._parse import parse
 from .rounding import is_tie
 from .scores import split
 
-ROUNDS = re.compile("PCA|Project|SVD|ICA|Factor|Discriminant|PLS|CCA|Agglomeration")
+CURVE = "(:curved|Power|QuantileTransformer)"
+# A projection, a formula that IEEE 754 does not fix, or a curve whose output is reworked.
+INEXACT = re.compile(
+    r"PCA|Project|SVD|ICA|Factor|Discriminant|PLS|CCA|Agglomeration"
+    r"|DerivedColumns\S*(log|exp|\*\*)"
+    rf"|{CURVE}.*(Imputer|Derived|Polynomial|Schema|:weighted)|:weighted.*{CURVE}"
+)
 
 
 def check_torch(case, findings):
@@ -50,6 +56,9 @@ def check_onnx(case, findings):
             findings.fault("to_onnx refused its own graph", findings.outcomes[-1])
         return
     session = InferenceSession(exported.SerializeToString())
+    # A native booster whose objective has no classes gives its number.
+    if session.get_outputs()[0].name == "variable" and not case.plan.regresses:
+        return
     rows = np.vstack(case.within)
     # The inputs have the types of the scored rows.
     rows = rows[~scored.with_cells(rows).widened().any(axis=1)]
@@ -60,15 +69,24 @@ def check_onnx(case, findings):
     findings.outcomes.append("to_onnx: compared")
     if not case.plan.regresses:
         _check_ties(oracle, rows[first != oracle.classes[labels]], "to_onnx", findings)
-    if _is_exact(case) and len(rows):
+    # A hard vote has labels alone.
+    if _is_exact(case) and len(rows) and (others or case.plan.regresses):
         _check_leaves(case, rows, [first, *others][-1], findings)
 
 
 def _is_exact(case):
     """Whether it ends in trees, whose features the export promises to the last digit."""
-    steps = parse(case.oracle.model).walk()
-    names = {type(step.estimator).__name__ for step in steps}
-    return case.plan.has_trees and not any(map(ROUNDS.search, names))
+    steps = [step.estimator for step in parse(case.oracle.model).walk()]
+    words = [type(step).__name__ + _function_of(step) for step in steps]
+    return case.plan.has_trees and not INEXACT.search(" ".join(words))
+
+
+def _function_of(step):
+    if isinstance(step, sr.DerivedColumns):
+        return "".join(step.formulas.values()).replace(" ", "")
+    if getattr(step, "transformer_weights", None):
+        return ":weighted"
+    return ":curved" * (getattr(step, "func", None) is not None)
 
 
 def _check_leaves(case, rows, got, findings):

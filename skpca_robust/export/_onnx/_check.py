@@ -104,7 +104,8 @@ def _on_a_split(exported: Exported, table: Rows) -> np.ndarray:
     if exported.model.method == "transform":
         return np.zeros(len(table), bool)
     lower, higher = (other.run(table)[-1] for other in exported.nudged)
-    return ((lower < higher) | (lower > higher)).reshape(len(table), -1).any(axis=1)
+    differs = (lower < higher) | (lower > higher)
+    return np.asarray(differs.reshape(len(table), -1).any(axis=1))
 
 
 def _fault(

@@ -193,7 +193,11 @@ def _vote(g: Writer, model: Served, task: Task) -> Answers:
         else:
             shares = vote.outputs[PROBABILITIES]
         terms.append(g("Mul", shares, weight))
-    return _mean(g, terms, weights.sum(), task, all(vote.are_exact for vote in votes))
+    mean = _mean(g, terms, weights.sum(), task, all(vote.are_exact for vote in votes))
+    if SCORES in model.methods:
+        total = reduce(partial(g, "Add"), [vote.outputs[SCORES] for vote in votes])
+        mean.outputs[SCORES] = g("Div", total, float(len(votes)))
+    return mean
 
 
 _HEADS: dict[Any, Callable[[Writer, Served, Task], Answers]] = {

@@ -72,15 +72,18 @@ def _write(g: Writer, op: Op, columns: Columns, given: Rows | None) -> Columns:
     """Repeat the step's own operations where they are known, or else its function."""
     if isinstance(op, Join):
         return _join(g, op, columns, given)
-    if op.source is None or not isinstance(op, Linear | Monotone | Bins | Derive):
+    source = op.source
+    if source is None or not isinstance(op, Linear | Monotone | Bins | Derive):
         return _RULES[type(op)](g, op, columns)
     dtype, is_sparse = _precision(op, given), given is not None and given.is_sparse
     if isinstance(op, Derive):
         if op.is_exact or is_sparse:
             return write_formulas(g, op, columns)
-        op = replace(op, formulas=products_of(op.source), is_exact=True)
+        op = replace(op, formulas=products_of(source), is_exact=True)
         return write_formulas(g, op, columns, dtype)
-    if step := arithmetic_of(op.source, dtype, is_sparse):
+    if given is not None and is_sparse and isinstance(found := op.on(given), Opaque):
+        raise UnsupportedModelError(f"The model cannot be exported: {found.reason}")
+    if step := arithmetic_of(source, dtype, is_sparse):
         output = write_terms(g, step, columns, dtype)
         if isinstance(op, Bins):
             return write_one_hot(g, op, output)
@@ -135,10 +138,13 @@ def _join(g: Writer, op: Join, columns: Columns, given: Rows | None) -> Columns:
                     "branch reads. Set copy=True, and refit."
                 )
         part = None if given is None else given.select(branch.take.positions(given))
-        output, _ = write_ops(g, [branch.take, *branch.ops], columns, part)
+        output, part = write_ops(g, [branch.take, *branch.ops], columns, part)
         if branch.weight != 1:
-            weighted = g.scale(g.matrix(output), branch.weight, len(output))
-            output = _inexact(columns_of(weighted, len(output)))
+            # Against float32 columns, NumPy rounds a Python weight to float32.
+            own = "f" if part is not None and (part.dtypes == "f").all() else "d"
+            weight = np.array([branch.weight], np.result_type(own, branch.weight))
+            product = Arithmetic([("*", weight)])
+            output = write_terms(g, product, output, weight.dtype.char)
         result += output
     return result
 

@@ -50,10 +50,9 @@ def write_trees(g: Writer, forest: Trees, columns: Columns, given: Rows | None) 
     x = g.matrix(features)
     # The constant comes first, as a tree of one leaf.
     base = np.zeros(nodes.values.shape[1]) + forest.base
-    leaf = Nodes(*np.array([[0], [0], [-1], [-1], [0]]), base[None])
-    pairs = zip(leaf[:-1], nodes[:-1], strict=True)
+    leaf = *np.array([[0], [0], [-1], [-1], [0]]), base[None]
+    nodes = Nodes._make([*map(np.concatenate, zip(leaf, nodes, strict=False)), {}])
     roots = np.r_[0, forest.roots + 1]
-    nodes = Nodes(*map(np.concatenate, pairs))
     is_margin = forest.link != "vote" and len(base) == 2
     values = np.diff(nodes.values) if is_margin else nodes.values
     return g.double(_sums(g, x, nodes._replace(values=values), roots, forest.dtype))
