@@ -33,7 +33,7 @@ def _copies(op: Op, given: Rows, output: Rows, error: np.ndarray) -> Any:
     return (output.floats == expected)[is_kept].all()
 
 
-def _derived(op: Derive, given: Rows, output: Rows, error: np.ndarray) -> bool:
+def _derived(op: Derive, given: Rows, output: Rows, error: np.ndarray) -> Any:
     dtype = None if op.is_exact else op.precision(given, output)
     results = enclose_all(op.formulas, given.floats, given.floats, dtype)
     is_result = op.outputs >= given.width

@@ -66,12 +66,11 @@ def check_formulas(
     predictor: NetworkModel | TreeModel, batch: Batch, model: Any, ball: Ball
 ) -> Enclosure | Opaque:
     """Return a model whose moves reach a formula, for proofs over parts of the ball."""
-    is_trees = isinstance(predictor, TreeModel)
-    width = 0 if isinstance(predictor, TreeModel) else len(predictor.layers.stem.offset)
+    if isinstance(predictor, TreeModel):
+        width, around = 0, surroundings(predictor, batch, ball)
+    else:
+        width, around = len(predictor.layers.stem.offset), model.paths.surroundings
     found, own = list(_corners(predictor, batch, ball, width)), []
-    around = (
-        surroundings(predictor, batch, ball) if is_trees else model.paths.surroundings
-    )
     for corners in found:
         if fault := _fault_in_steps(corners.traced):
             return fault

@@ -84,8 +84,8 @@ class Surroundings:
 
     def enclose(self, parts: Parts) -> Interval:
         """Enclose all values over each part."""
-        start = self.start.at(parts.rows)
-        return self.stages.enclose(*self.raw_ends(parts), start, parts.cases.T)
+        start, (low, high) = self.start.at(parts.rows), self.raw_ends(parts)
+        return self.stages.enclose(low, high, start, parts.cases.T)
 
     def raw_ends(self, parts: Parts) -> list[np.ndarray]:
         """Return the furthest raw values that any rounding of their moves could give."""
@@ -124,10 +124,8 @@ class Surroundings:
             error[:, is_raw] = unit[raw] * size + 4 * ROUNDING * moves
             gain[:, is_raw], shift[:, is_raw] = scale, point[:, raw] * scale
         error[is_unbounded] = np.inf
-        radii, low, high, *rest = (
-            torch.tensor(part) for part in (radius, low, high, gain, shift, error)
-        )
-        return Relaxation(type(ball)(radii, low, high), *rest)
+        box = type(ball)(torch.tensor(radius), torch.tensor(low), torch.tensor(high))
+        return Relaxation(box, *map(torch.tensor, (gain, shift, error)))
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,8 @@ def answered(predictor: Any, batch: Any, values: np.ndarray) -> np.ndarray:
 
 
 def _kinds(values: np.ndarray) -> np.ndarray:
-    sizes = np.digitize(np.abs(values), [MOST_CHANGE, np.finfo("f").max, np.inf])
+    edges = np.array([MOST_CHANGE, float(np.finfo("f").max), np.inf])
+    sizes = np.digitize(np.abs(values), edges)
     return np.where(np.isnan(values), -1, sizes)
 
 
