@@ -9,7 +9,7 @@ from skpca_robust.data._dtypes import NUMBERS, dtype_names
 from .containers import FRAMES, as_numbers
 from .heads import AVERAGES, HEADS, OPAQUE
 from .modules import draw_bare_module, draw_own_network, draw_skorch_net
-from .named_steps import NAMED_TABLE
+from .named_steps import IN_A_BRANCH, NAMED_TABLE
 from .regressors import REGRESSORS, TARGETS, TREE_REGRESSORS, draw_skorch_regressor
 from .tables import GAP_RATE, LABELS, MARKERS
 from .trees import TREES, Native, family_of, taking_categories, with_early_stopping
@@ -129,6 +129,7 @@ def draw_plan(draw, regresses=False):
         return Plan(draw.pick("kind", REGRESSOR_KINDS), regresses=True)
     kind = draw.pick("kind", KINDS)
     is_named = kind in ("plain", "trees", "rule") and draw.chance("named steps", 0.15)
+    is_named &= bool(IN_A_BRANCH)  # Those libraries are optional.
     if kind == "plain":
         return Plan(kind, has_named_steps=is_named)
     has_rule = kind == "rule" or (not Plan(kind).is_bare and draw.chance("rule", 0.25))
