@@ -51,7 +51,8 @@ def write_trees(g: Writer, forest: Trees, columns: Columns, given: Rows | None) 
     # The constant comes first, as a tree of one leaf.
     base = np.zeros(nodes.values.shape[1]) + forest.base
     leaf = *np.array([[0], [0], [-1], [-1], [0]]), base[None]
-    nodes = Nodes._make([*map(np.concatenate, zip(leaf, nodes, strict=False)), {}])
+    joined = [np.concatenate(pair) for pair in zip(leaf, nodes[:-1], strict=True)]
+    nodes = Nodes._make([*joined, {}])
     roots = np.r_[0, forest.roots + 1]
     is_margin = forest.link != "vote" and len(base) == 2
     values = np.diff(nodes.values) if is_margin else nodes.values
