@@ -8,6 +8,7 @@ import torch
 from scipy.special import logit
 from torch import Tensor
 
+from ..data._rounding import function_rounding
 from ..data._rows import Rows
 from ..graph._decision import Decision
 from ..graph._graph import Graph
@@ -67,13 +68,24 @@ class Number(Estimator):
             return -values[:, 0] if values.shape[1] > 1 else values[:, 0] - 1
         return values[:, -1]
 
+    def in_any_batch(
+        self, way: int, reached: np.ndarray, score: np.ndarray
+    ) -> np.ndarray:
+        """Raise answers, which are times `way`, by the rounding of another batch."""
+        sizes = np.maximum(abs(reached), abs(score)).clip(min=self.is_probability)
+        raised = reached + function_rounding(self.dtype) * sizes
+        # A module's predict_proba need not keep to 0 and 1.
+        top = (way > 0) != self.is_first
+        is_share = self.is_probability & (reached <= top)
+        return np.where(is_share, raised.clip(max=top), raised)
+
     def predict(self, table: Rows) -> np.ndarray:
-        """Return zeros."""
-        return np.zeros(len(table), int)
+        """Return zeros, unless the model refuses these rows."""
+        return np.zeros(len(self(table)), int)
 
     def predict_features(self, table: Rows, features: Rows) -> np.ndarray:
         """Return zeros."""
-        return self.predict(table)
+        return np.zeros(len(table), int)
 
     def scores(self, table: Rows, labels: np.ndarray) -> np.ndarray:
         """Return 0 beside the number; for a probability, log odds, which do not flatten."""

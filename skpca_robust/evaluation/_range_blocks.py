@@ -80,6 +80,9 @@ class BlockRanger(BlockEvaluator):
         for end in ends:
             is_tried = ~end.is_wanted | self.enumerates
             end.ceiling[is_tried] = end.needed[is_tried] = end.reached[is_tried]
+            if self.enumerates and self.link is None:
+                raised = self.number.in_any_batch(end.way, end.reached, end.score)
+                np.copyto(end.ceiling, raised, where=end.is_wanted)
         return ends, fault or (self._mismatch(ends) if proves else None)
 
     def check_link(self, table: Rows) -> Opaque | None:
@@ -218,6 +221,8 @@ class BlockRanger(BlockEvaluator):
             model, ball = self._around(part := _part(trial, at))
             self._offer_moves(part, end, model, ball.round(found.u.to(self.device)))
         is_open = ~(bounds <= end.record[trial.rows] + gaps)
+        # Behind formulas, a gap may hold an enclosure's width.
+        is_open |= self.predictor.is_bisected
         refused = self._ascend(trial, end, self._attack, is_open)
         # No bound can go under a point of the relaxation, reached or not.
         floors = end.record[trial.rows]

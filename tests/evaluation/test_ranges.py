@@ -14,7 +14,7 @@ from sklearn import ensemble, linear_model, tree
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import FixedThresholdClassifier
-from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, StandardScaler
@@ -198,6 +198,32 @@ def test_an_unlisted_model_is_tried_at_every_whole_step():
     numbers = on_whole_steps(model, rows)
     assert_allclose([result.low, result.high], [numbers.min(1), numbers.max(1)])
     assert result.proved_low is result.proved_high is None
+
+
+def test_the_ends_of_an_unlisted_model_allow_for_another_batchs_rounding():
+    model, rows = encoded(KNeighborsClassifier(weights="distance"))
+    result = sr.score_range(model, rows, threat=WHOLE, certify=True)
+    assert_encloses(result, on_whole_steps(model, rows), 1e-12)
+    assert result.exact
+    assert_array_equal(result.proved_high > result.high, result.high < 1)
+    assert_array_equal(result.proved_low < result.low, result.low > 0)
+
+
+def test_categories_that_would_move_as_numbers_are_refused_by_name():
+    rows, y = table(0)
+    rows = rows[["a", "b"]].astype(int).astype({"a": "category"})
+    model = TREES["lightgbm"]().fit(rows, y)
+    with pytest.raises(sr.UnsupportedModelError, match=r"\['a'\] hold categories"):
+        sr.score_range(model, rows, threat=sr.Threat(eps=1.5, bounds=None))
+
+
+def test_a_move_that_the_model_refuses_is_left_out():
+    frame = pd.DataFrame(Z[:, :2] + 0.1, columns=["a", "b"])
+    steps = sr.DerivedColumns({"a": "sqrt(a)"}), linear_model.Ridge()
+    model, rows = make_pipeline(*steps).fit(frame, frame.a), frame.query("a < 0.3")[:3]
+    threat = sr.Threat(eps=0.4, mutable=["a"], bounds=None)
+    result = sr.score_range(model, rows, threat=threat)
+    assert_allclose(result.low, model.predict(rows.assign(a=0.0)), atol=0.1)
 
 
 def on_a_fine_grid(ask, rows, norm):

@@ -17,6 +17,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 
 from .containers import as_numbers
 from .oracle import Oracle
+from .regressors import Predicted
 from .scores import split, text_of, unwrapped
 
 # Rounding is taken to be at most this many units in the last place.
@@ -33,6 +34,10 @@ def is_tie(oracle, row, margin, precision=None):
     return abs(margin) <= 2 * moved
 
 
+def _inner(model):
+    return model.regressor if isinstance(model, Predicted) else model
+
+
 def _precision(oracle):
     dtypes = {
         column.dtype for column in oracle.training.columns + oracle.scored.columns
@@ -40,7 +45,9 @@ def _precision(oracle):
     # NumPy takes short integers to short floats, and the library's networks are float32.
     is_narrow = any(np.result_type(dtype, np.float32) == np.float32 for dtype in dtypes)
     text = text_of(oracle.model)
-    is_narrow |= "float32" in text or hasattr(unwrapped(oracle.model)[2], "module_")
+    is_narrow |= "float32" in text or hasattr(
+        unwrapped(_inner(oracle.model))[2], "module_"
+    )
     is_narrow |= "RobustMLPClassifier" in text
     return np.float32 if is_narrow else np.float64
 
@@ -59,7 +66,9 @@ def _in_steps(oracle, row, ulp):
     """Nudge each step's output in turn: it may be far larger than its own range."""
     nudged = Oracle(copy.deepcopy(oracle.model), oracle.training, oracle.scored)
     scores, total = oracle.scores(row[None]), 0.0
-    for step in [leaf for top in split(nudged.model)[0] for leaf in _rounders(top)]:
+    for step in [
+        leaf for top in split(_inner(nudged.model))[0] for leaf in _rounders(top)
+    ]:
         real, changes = step.transform, []
         for signs in ([1], [-1], [1, -1], [1, 1, -1]):
             factors = 1 + float(ulp) * np.array(signs)
@@ -98,7 +107,7 @@ def _scaled(X, factors):
 
 def _in_kernels(oracle, row):
     """libsvm sums a product with each support vector, and those may nearly cancel."""
-    steps, _, head = unwrapped(oracle.model)
+    steps, _, head = unwrapped(_inner(oracle.model))
     machines = [m for m in getattr(head, "estimators_", [head]) if hasattr(m, "kernel")]
     if not machines or machines[0].kernel != "linear":
         return 0.0
