@@ -169,7 +169,7 @@ def _divide(a: Interval, b: Interval) -> Interval:
 
 
 def _power(x: Interval, exponent: Interval) -> Interval:
-    power, is_outside = float(exponent.low), np.False_
+    power, is_outside = float(exponent.low), np.zeros((), bool)
     if not power.is_integer():
         is_outside = (x := _from(x, 0)).may_be_missing
     ends, has_pole = _around_pole(x) if power < 0 else (_with_zero(x), np.False_)
