@@ -20,8 +20,9 @@ class Unlisted:
     complete, partial
         The columns of which some encoder lists every category; and what those encoders
         list that forget some.
-    pooled
-        The category that a step gives in place of the rare ones.
+    pooled, unencoded
+        The category that a step gives in place of the rare ones; and the columns in which
+        no encoder follows that step.
     spelled
         The columns in which an encoder tells apart even the values that it has not seen.
     fillers
@@ -31,17 +32,20 @@ class Unlisted:
     complete: set[int] = field(default_factory=set)
     partial: dict[int, set[Any]] = field(default_factory=dict)
     pooled: dict[int, Any] = field(default_factory=dict)
+    unencoded: set[int] = field(default_factory=set)
     spelled: set[int] = field(default_factory=set)
     fillers: dict[int, Any] = field(default_factory=dict)
 
     def note(self, op: Op, position: int, column: int, values: list[Any]) -> None:
         """Record that an op lists these values for a raw column, at this input of its."""
+        self.unencoded.discard(column)
         if not isinstance(op, Lookup) or position not in op.forgets:
             self.complete.add(column)
             return
         self.partial.setdefault(column, set()).update(values)
         if op.pooled is not None:
             self.pooled.setdefault(column, op.pooled)
+            self.unencoded.add(column)
 
     def add_to(
         self,
@@ -71,7 +75,9 @@ class Unlisted:
                 lacking.append(table.columns.label(j))
             elif is_open and self.partial[j].issuperset(known[j]):
                 # All that are not listed act alike, so one stands for them.
-                others = others or _made_up(known[j], taken, self.pooled.get(j))
+                # A model that gets the column as numbers would fail on a pooled word.
+                if not (j in self.unencoded and _mixes(known[j], self.pooled[j])):
+                    others = others or _made_up(known[j], taken, self.pooled.get(j))
                 known[j] += others[:1]
                 lacking += [table.columns.label(j)] * (not others)
         reason = (
@@ -79,6 +85,10 @@ class Unlisted:
             "the swaps in Threat(transitions=...)."
         )
         return [Opaque.inexact(reason)] if lacking else []
+
+
+def _mixes(known: list[Any], pooled: Any) -> bool:
+    return isinstance(pooled, str) and all(isinstance(value, Real) for value in known)
 
 
 def _made_up(known: list[Any], taken: Collection[Any], pooled: Any) -> list[Any]:

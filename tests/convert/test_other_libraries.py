@@ -116,6 +116,17 @@ def test_swaps_reach_a_category_that_the_encoder_forgot(settings):
     assert_as_by_brute_force(before([encoding.OneHotEncoder(**settings)]), X)
 
 
+def test_no_swap_is_made_up_that_would_give_the_model_a_word_for_a_number():
+    encoding = pytest.importorskip("feature_engine.encoding")
+    rows = X.assign(job=CODES)
+    pool = encoding.RareLabelEncoder(0, 2, variables=["job"], ignore_format=True)
+    model = before([pool], rows)
+    result = sr.RobustnessScorer(threat=THREAT).evaluate(model, rows, Y)
+    assert {*result.X_adv.job} <= {*CODES}
+    assert result.robust_accuracy < result.accuracy
+    assert not result.exact
+
+
 def test_in_a_column_transformer_before_trees_with_missing_values():
     ce = pytest.importorskip("category_encoders")
     pytest.importorskip("veritas")

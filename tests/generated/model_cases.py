@@ -1,5 +1,6 @@
 """Draw a fitted model and a threat, with the decision boundary at the threat's edge."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -102,6 +103,8 @@ def draw_model_case(draw, description, regresses=False):
         f"scored on {scored}: {[scored.spell(row) for row in scored.cells]}",
         f"{threat!r}; the intercept is set for row 0 to overshoot by {overshoot:g}",
     ]
+    # A function's address differs from run to run.
+    description[:] = [re.sub(r" at 0x\w+", "", line) for line in description]
     return ModelCase(plan, oracle, reach, threat, labels, within)
 
 

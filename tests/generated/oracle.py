@@ -33,17 +33,19 @@ class Oracle:
         """Return the position of each row's class, or NaN where `predict` fails."""
 
         def predict(X):
-            return np.searchsorted(self.classes, self.model.predict(X))[:, None]
+            # CatBoost's classes need not be sorted, and its labels may stand in a column.
+            labels = np.reshape(self.model.predict(X), (-1, 1))
+            return (labels == self.classes).argmax(axis=1, keepdims=True)
 
         return self._ask(predict, rows, 1)[:, 0]
 
     def labels_of(self, X):
         try:
-            return self.model.predict(X)
+            return np.ravel(self.model.predict(X))
         except ValueError:
             if not sparse.issparse(X):
                 raise
-            return self.model.predict(X.toarray())
+            return np.ravel(self.model.predict(X.toarray()))
 
     def scores(self, rows):
         return self._ask(lambda X: class_scores(self.model, X), rows, len(self.classes))

@@ -43,6 +43,7 @@ def steered(index, fixed):
 
 def finds(fault, privacy=False, fixed=(), **plan):
     """Look among the first cases whose plan has these fields."""
+    plan = {"has_named_steps": False} | plan
     plans = ((i, draw_plan(choices_of(1, i).within("plan"))) for i in count())
     indices = (i for i, drawn in plans if plan.items() <= vars(drawn).items())
     cases = (run_case(steered(i, dict(fixed)), privacy) for i in islice(indices, 60))
@@ -113,7 +114,7 @@ def misread(monkeypatch, changes):
         # XGBoost, the last, cuts at a training row's own value.
         (cut_in_float64, {"head/kind": TREES.index(BOOSTERS[-1]), "splits/place": 0}),
         (cut_too_high, {"splits/gap": GAPS.index(1e-6)}),
-        (gaps_go_the_other_way, {}),
+        (gaps_go_the_other_way, {"head/kind": 0, "table/gaps": 19}),
     ],
 )
 def test_a_tree_that_is_misread_is_found(monkeypatch, spoil, fixed):

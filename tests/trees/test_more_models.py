@@ -118,6 +118,15 @@ def test_a_native_booster_that_stopped_early(train, n_classes, is_saved, tmp_pat
     assert (labels.predict(result.X_adv) != y)[~truth].all()
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_catboost_with_classes_that_are_not_sorted(n_classes):
+    X, y = table(3, n_classes=n_classes)
+    X, names = X[[*"abc"]], [*range(n_classes)][::-1]
+    model = MORE_TREES["catboost"](class_names=names).fit(X, y)
+    truth = withstands(model, X[:N], y[:N], MOVES)
+    assert_decided(model, X[:N], y[:N], THREAT, truth)
+
+
 def test_what_catboost_train_gives():
     catboost = pytest.importorskip("catboost")
     X, y = table(3)
