@@ -12,7 +12,7 @@ from joblib import parallel_config
 from skpca_robust.convert._parse import library_of, parse
 
 
-def fit(model, X, y):
+def fit(model, X, y, **options):
     """Fit it. Some draws crash LightGBM or CatBoost, so those are tried in a fork first."""
     kinds = (type(step.estimator) for step in parse(model, fitted=False).walk())
     if hasattr(os, "fork") and {"catboost", "lightgbm"} & {*map(library_of, kinds)}:
@@ -20,12 +20,12 @@ def fit(model, X, y):
             try:
                 faulthandler.disable()
                 signal.alarm(20)
-                model.fit(X, y)
+                model.fit(X, y, **options)
             finally:
                 os._exit(0)
         if os.waitpid(child, 0)[1]:
             raise RuntimeError("The fit ends the process.")
-    model.fit(X, y)
+    model.fit(X, y, **options)
 
 
 @contextmanager

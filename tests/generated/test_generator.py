@@ -28,6 +28,10 @@ from .trees import BOOSTERS, TREES
 
 # A fault in the head shows sooner if the steps before it are the plainest.
 NO_STEPS = {"front/": 0, "wrappers/": 0, "head/settings/": 0}
+# Rows that disagree about the trees' base would give the fault away, so score one.
+WITH_GAPS = {"rows": 0, "table/gaps": 19, "table/marker": 0, "table/container": 0,
+             "table/dtype": 0, "head/kind": TREES.index(BOOSTERS[0])}  # fmt: skip
+WITH_GAPS |= {f"table/x{j}/role": 0 for j in range(4)}
 
 
 def steered(index, fixed):
@@ -114,7 +118,7 @@ def misread(monkeypatch, changes):
         # XGBoost, the last, cuts at a training row's own value.
         (cut_in_float64, {"head/kind": TREES.index(BOOSTERS[-1]), "splits/place": 0}),
         (cut_too_high, {"splits/gap": GAPS.index(1e-6)}),
-        (gaps_go_the_other_way, {"head/kind": 0, "table/gaps": 19}),
+        (gaps_go_the_other_way, WITH_GAPS),
     ],
 )
 def test_a_tree_that_is_misread_is_found(monkeypatch, spoil, fixed):

@@ -9,6 +9,7 @@ from sklearn.frozen import FrozenEstimator
 
 from skpca_robust.convert._parse import library_of
 
+from .containment import fit
 from .steps import OFF, FromSchema, Recipe
 
 CATEGORICAL = FromSchema(lambda table, _: table.having("text", "code"))
@@ -154,7 +155,8 @@ def with_early_stopping(head, features, y):
         return head
     # On the wrong labels, the best round is not the last.
     held_out = [(features(), np.roll(y, 1))]
-    return FrozenEstimator(head.fit(features(), y, eval_set=held_out))
+    fit(head, features(), y, eval_set=held_out)
+    return FrozenEstimator(head)
 
 
 def taking_categories(table, recipes):
