@@ -82,7 +82,7 @@ class Link:
                 rows = np.c_[margins, way * (share / 8 + extra) * np.ones(len(ends))]
                 shares = [copy.predict_proba(rows) for copy in self._copies[way]]
                 values = np.max(
-                    way * sign * np.float64(shares)[..., max(sign, 0)], axis=0
+                    way * sign * np.array(shares, "d")[..., max(sign, 0)], axis=0
                 )
                 share = function_rounding(self._dtype) * (not self._ends_in_isotonic)
             else:
@@ -136,11 +136,11 @@ def link_of(graph: Graph, number: Number, sample: Rows) -> Link | None:
         n_jobs = (
             getattr(model, "n_jobs", None) if hasattr(model, "estimators_") else None
         )
-        kinds = {"is_exact": trees.is_exact, "is_repeatable": n_jobs in (None, 1)}
-        return replace(link, dtype=np.dtype(trees.dtype), **kinds)
+        link = replace(link, dtype=np.dtype(trees.dtype), is_exact=trees.is_exact)
+        return replace(link, is_repeatable=n_jobs in (None, 1))
     if decision.is_regressor:
         return link
-    if not isinstance(found := classifier_of(graph.last)[0], Scores):
+    if not isinstance(found := classifier_of(number.parts.last)[0], Scores):
         return _of_module(link, graph, run(graph.steps, sample))
     if not hasattr(model, "predict_proba"):
         return link

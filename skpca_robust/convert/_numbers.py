@@ -131,7 +131,7 @@ def convert_number(graph: Graph, estimator: Any, sample: Rows) -> tuple[Graph, N
     number(sample)
     if graph.module is not None:
         graph.module.shift = 0.0
-    decision = _NoDecision(**vars(graph.decision) | {"labels": np.arange(2)})
+    decision = replace(_NoDecision(**vars(graph.decision)), labels=np.arange(2))
     if decision.shift is not None:
         decision = replace(decision, shift=None, tolerance=0.0)
     return replace(graph, decision=decision, original=number), number

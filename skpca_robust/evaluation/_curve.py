@@ -1,5 +1,6 @@
 """The score against the radius of the attack."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -94,7 +95,7 @@ def robustness_curve(
 
 @own_autograd_state()
 def scores_at(
-    scorer: RobustnessScorer, largest: Threat, limits: list[Budgets], *data: Any
+    scorer: RobustnessScorer, largest: Threat, limits: Sequence[Budgets], *data: Any
 ) -> np.ndarray:
     """Return the proved and the attacked scores at growing radii, none past `largest`."""
     curve = _of_rows if scorer._counts_rows else _of_outputs
@@ -102,7 +103,7 @@ def scores_at(
 
 
 def _of_outputs(
-    scorer: RobustnessScorer, largest: Threat, limits: list[Budgets], *data: Any
+    scorer: RobustnessScorer, largest: Threat, limits: Sequence[Budgets], *data: Any
 ) -> np.ndarray:
     """Return the proved and the attacked scores at growing radii, from ranges."""
     worst = WorstCase(scorer, largest, *data)
@@ -113,7 +114,7 @@ def _of_outputs(
 
 
 def _of_rows(
-    scorer: RobustnessScorer, largest: Threat, limits: list[Budgets], *data: Any
+    scorer: RobustnessScorer, largest: Threat, limits: Sequence[Budgets], *data: Any
 ) -> np.ndarray:
     """Return the same from the rows that keep their label."""
     estimator, X, y, sample_weight = data

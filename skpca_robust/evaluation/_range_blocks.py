@@ -1,6 +1,6 @@
 """Reach and bound the ends of a block's ranges. The model gives each reached number."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -52,7 +52,7 @@ class BlockRanger(BlockEvaluator):
     enumerates: bool
 
     def ends(
-        self, table: Rows, wanted: Sequence[np.ndarray], limits: Budgets, proves: bool
+        self, table: Rows, wanted: np.ndarray, limits: Budgets, proves: bool
     ) -> tuple[list[End], Opaque | None]:
         """Return the lower and the upper end, and what failed the conversion check."""
         clean, ends = self._start(table, wanted)

@@ -38,9 +38,11 @@ class End:
         cls, way: int, is_wanted: np.ndarray, score: np.ndarray, found: Adversarials
     ) -> Self:
         """Start from the rows as they are."""
-        unknown = np.full((3, len(score)), -np.inf)
-        errors = np.zeros(len(score))
-        return cls(way, is_wanted, way * score, way * score, found, *unknown, errors)
+        record, ceiling, needed = np.full((3, len(score)), -np.inf)
+        own, errors = way * score, np.zeros(len(score))
+        return cls(
+            way, is_wanted, own, own.copy(), found, record, ceiling, needed, errors
+        )
 
     def offer(
         self,

@@ -154,9 +154,9 @@ class RangeEvaluation(BlockRanger):
             own.applied(self.table, self.rows, steps, as_array) if keeps_rows else None
             for own in found
         ]
-        bounds = proved if is_asked else (None, None)
+        least, most = proved if is_asked else (None, None)
         return RangeResult(
-            score, low, high, tables[0], tables[-1], *bounds, self.rows, is_exact
+            score, low, high, tables[0], tables[-1], least, most, self.rows, is_exact
         )
 
     def _allows_only_rounding(self, limits: Budgets) -> bool:

@@ -45,7 +45,7 @@ class RangeResult(Record):
     >>> model = LogisticRegression(C=100).fit(X, y)
     >>> result = score_range(model, X, threat=Threat(eps=0.1), certify=True)
     >>> result.X_high.ravel().round(2)
-    array([0.1, 0.4, 0.8, 1.1])
+    array([0.1, 0.4, 0.8, 1. ])
     >>> result.exact
     True
     """

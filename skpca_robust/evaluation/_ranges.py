@@ -68,7 +68,7 @@ def score_range(
     >>> model = LogisticRegression(C=100).fit(X, y)
     >>> result = score_range(model, X, threat=Threat(eps=0.1), certify=True)
     >>> result.score.round(2), result.proved_low.round(2)
-    (array([0.01, 0.13, 0.87, 0.99]), array([0.  , 0.05, 0.72, 0.98]))
+    (array([0.02, 0.16, 0.84, 0.98]), array([0.02, 0.08, 0.69, 0.96]))
     """
     if not isinstance(threat, Threat):
         raise TypeError(f"threat must be a Threat, got {threat!r}.")

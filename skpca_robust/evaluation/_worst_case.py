@@ -141,6 +141,7 @@ class WorstCase:
     def _choose_ends(self, positive: Any) -> None:
         """Let attacking positives fall, and attacking negatives rise."""
         labels, region = self.ranges.labels, self.ranges.threat
+        assert labels is not None
         if unseen := check_known(self.y, labels):
             raise ValueError(
                 f"y has labels that the model never saw, such as {unseen[:5]}, and so has "

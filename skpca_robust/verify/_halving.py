@@ -71,6 +71,7 @@ def _bound(
     model, ball, criterion = bounds.model[rows], bounds.ball[rows], criterion[rows]
 
     def origin_at(u: Tensor) -> Tensor:
+        assert isinstance(bounds.first, Tensor)
         return (
             model.origin + (u if model.gain is None else u * model.gain) @ bounds.first
         )

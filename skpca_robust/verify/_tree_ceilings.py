@@ -37,8 +37,8 @@ def bound_trees(
     u = torch.from_numpy(np.reshape(moves, (len(rows), cells.X.shape[1])))
     u = u.clamp(ball.low.cpu()[met], ball.high.cpu()[met])
     errors = bars + GRID / 16 * cells.forest.is_exact
-    ends = map(torch.from_numpy, (bounds + bars, errors, 4 * errors))
-    return Ceilings(*ends, met, u, u.new_tensor(margins))
+    tops, errors = torch.from_numpy(bounds + bars), torch.from_numpy(errors)
+    return Ceilings(tops, errors, 4 * errors, met, u, u.new_tensor(margins))
 
 
 class _RowMaximum(_RowSearch):
