@@ -50,16 +50,15 @@ def _draw_two_classes(draw, table, **options):
 
 def _numbers(oracle, is_first, rows):
     """Return the model's number for each row, or NaN where it refuses one."""
-    model = oracle.model
+    return oracle._ask(partial(_number, oracle.model, is_first), rows, 1)[:, 0]
 
-    def number(X):
-        if hasattr(model, "predict_proba"):
-            return as_numbers(model.predict_proba(X))[:, [0 if is_first else -1]]
-        scores = np.reshape(model.decision_function(X), (X.shape[0], -1))
-        scores = np.diff(scores) if scores.shape[1] > 1 else scores
-        return -scores if is_first else scores
 
-    return oracle._ask(number, rows, 1)[:, 0]
+def _number(model, is_first, X):
+    if hasattr(model, "predict_proba"):
+        return as_numbers(model.predict_proba(X))[:, [0 if is_first else -1]]
+    scores = np.reshape(model.decision_function(X), (X.shape[0], -1))
+    scores = np.diff(scores) if scores.shape[1] > 1 else scores
+    return -scores if is_first else scores
 
 
 def _check(case, ask, numbers, what, options, findings):
@@ -132,6 +131,9 @@ def _check_rows(case, ask, table, reached, X, findings):
         findings.fault(f"an end is a {kind_of(table)} for a {kind_of(X)}", "")
     rows = scored.read(table)
     numbers = ask(rows)
+    if any(column.dtype == "float16" for column in scored.columns):
+        # The oracle would round to float16 again what the library has widened.
+        numbers = _number(case.oracle.model, Number.is_first, table)[:, 0]
     for i, (clean, row) in enumerate(zip(scored.cells, rows, strict=True)):
         detail = f"row {i} became {scored.spell(row)}"
         breaches = case.reach.around(clean).breaches(clean, row[None], SURFACE_SLACK)
