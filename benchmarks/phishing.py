@@ -5,6 +5,7 @@ threat are TabularBench's, less the rules between columns.
 """
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,14 @@ def phishing():
         classes=[1],
     )
     return train_test_split(X, y, test_size=0.2, stratify=y, random_state=42), threat
+
+
+def narrow(threat):
+    """Return moves of 5% of each column's range, in L-inf."""
+    stuck = {name for name in threat.integer if threat.feature_scale[name] < 20}
+    moving = [name for name in threat.mutable if name not in stuck]
+    whole = [name for name in threat.integer if name in moving]
+    return replace(threat, norm="linf", eps=0.05, mutable=moving, integer=whole)
 
 
 def contenders(threat, seed):

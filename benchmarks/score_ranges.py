@@ -19,9 +19,8 @@ import skpca_robust as sr
 
 from ._results import RESULTS, read, run_missing, workers
 from ._timing import timed
-from .incumbents import without_pca
 from .phishing import phishing
-from .tables import THREAT, credit, network, pipeline
+from .tables import THREAT, credit, network, pipeline, without_pca
 
 N_ROWS = 2000
 CREDIT = {

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.stats import ttest_rel
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -74,6 +75,11 @@ def pipeline(head):
         remainder=StandardScaler(),
     )
     return make_pipeline(prepare, PCAProjector(16), head)
+
+
+def without_pca(head):
+    prepare, _, head = pipeline(clone(head))
+    return make_pipeline(prepare, head)
 
 
 def training(X, y):

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from .report._write import write_report
     from .search._grid import DPGridSearch
     from .threat._threat import Threat
+    from .training._boosting import RobustBoostingClassifier
     from .training._classifier import RobustMLPClassifier
     from .training._pipeline import Pipeline, make_pipeline
     from .training._private import DPMLPClassifier
@@ -72,6 +73,7 @@ _MODULES = {
     "RangeResult": "evaluation._range_result",
     "ReconstructionAttack": "audit._reconstruction",
     "ReconstructionResult": "audit._reconstruction_result",
+    "RobustBoostingClassifier": "training._boosting",
     "RobustMLPClassifier": "training._classifier",
     "RobustnessCurveDisplay": "plot._robustness_curve",
     "RobustnessResult": "evaluation._result",

@@ -20,6 +20,7 @@ from skpca_robust import (
     PCAProjector,
     Pipeline,
     RandomProjector,
+    RobustBoostingClassifier,
     RobustMLPClassifier,
     SchemaEncoder,
     SyntheticPCA,
@@ -53,6 +54,7 @@ ESTIMATORS = [
     SyntheticPCA(),
     SyntheticPCA(2, center=True, reconstruct=True),
     GuardedClassifier(LogisticRegression(), threat=Threat(eps=0.1, bounds=None)),
+    RobustBoostingClassifier(threat=Threat(eps=0.1, bounds=None)),
     RobustMLPClassifier(),
     RobustMLPClassifier(
         eps=0.1,

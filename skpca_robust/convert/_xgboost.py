@@ -123,14 +123,15 @@ def _read(
     n_outputs = max(int(sizes["num_class"]), 1)
     if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in dump["trees"]):
         return Opaque("has several outputs in a leaf.")
-    categories = {}
+    categories, refusal = {}, _refusal
     for j in [j for j, kind in enumerate(learner["feature_types"]) if kind == "c"]:
         stored = (dump.get("cats", {}).get("enc") or {j: {"values": []}})[j]
         values = stored["values"]
         if not values or ("offsets" in stored and min(values) < 0):
-            return Opaque(
-                "does not store its categories whole, as when they are not ASCII."
-            )
+            # Its codes serve only a caller who knows what they stand for.
+            last = max(max(tree["categories"], default=0) for tree in dump["trees"])
+            categories[j], refusal = [*range(last + 1)], _lacks_categories
+            continue
         cuts = pairwise(stored.get("offsets", ()))
         categories[j] = [bytes(values[a:b]).decode() for a, b in cuts] or values
 
@@ -169,8 +170,12 @@ def _read(
         categories=categories,
         gaps=gaps,
         skips_zeros=True,
-        refusal=_refusal,
+        refusal=refusal,
     )
+
+
+def _lacks_categories(forest: Trees, features: Rows) -> str:
+    return "XGBoost does not store these categories whole, as when they are not ASCII."
 
 
 def _refusal(forest: Trees, features: Rows) -> str | None:

@@ -1,6 +1,7 @@
 """Import an optional dependency, or say how to get it."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 
@@ -13,3 +14,8 @@ def import_extra(name: str, extra: str | None = None) -> ModuleType:
             f"This needs {name}, which failed to import ({error}). Install the extra: "
             f"pip install '.[{extra or name}]' in a checkout of skpca_robust."
         ) from error
+
+
+def has_extra(module: str) -> bool:
+    """Whether an optional dependency is installed."""
+    return find_spec(module) is not None

@@ -58,7 +58,7 @@ def check_rows(
             "Use X.reshape(len(X), -1), and begin a CNN with torch.nn.Unflatten."
         )
     if fitted is not None:
-        _check_columns(fitted, X, rows)
+        check_columns(fitted, X, rows)
     if finite:
         check_finite(rows)
     return rows
@@ -73,7 +73,8 @@ def record_columns(estimator: BaseEstimator, X: Any, rows: Matrix) -> None:
         estimator.feature_names_in_ = np.array(_frames.names(X), dtype=object)
 
 
-def _check_columns(fitted: BaseEstimator, X: Any, rows: Matrix) -> None:
+def check_columns(fitted: BaseEstimator, X: Any, rows: Matrix) -> None:
+    """Refuse other columns than those of `fit`."""
     names = list(getattr(fitted, "feature_names_in_", ()))
     if not (names and _frames.is_frame(X)) or is_pandas_dataframe(X):
         named = X if _frames.is_frame(X) else rows

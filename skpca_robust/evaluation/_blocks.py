@@ -19,6 +19,7 @@ from ..graph._predictor import Batch, Predictor
 from ..threat._ball import Ball
 from ..verify._certify import Verdicts
 from ._adversarials import Adversarials
+from ._corners import Corners
 from ._families import FAMILIES
 from ._many_swaps import in_turns, narrow_swaps
 from ._variants import Variants, swapped, variants
@@ -75,10 +76,11 @@ class BlockEvaluator:
         self.predictor, self.family = predictor, FAMILIES[predictor.family]
         self.threat, self.device = predictor.threat, predictor.device
         self.effort, self.verbose, self._seed = effort, verbose, context.seed
-        self._is_search = is_search(attack)
-        self._is_ours = self._is_search or is_default(attack)
+        self._is_search, self._is_default = is_search(attack), is_default(attack)
+        self._is_ours = self._is_search or self._is_default
         self._attack = make_attack(attack, context)
         self.seems_exact = predictor.claim.level == Level.EXACT
+        self._corners = Corners.of(predictor)
         is_cpu = self.device.type == "cpu"
         n_values, n_rows = (self.family.n_values, _CPU_ROWS) if is_cpu else _GPU_BLOCK
         self.block_rows = min(max(n_values // predictor.width, 1), n_rows)
@@ -98,7 +100,8 @@ class BlockEvaluator:
             predictor.graph.has_plateaus and family.has_gradients and self._is_ours
         )
         attack = partial(attack_near_ties, self._attack) if has_ties else self._attack
-        for trial in self._trials(block, targets.copy(), limits, found):
+        is_safe = self._is_default and self._proved_at_once(block, targets, limits)
+        for trial in self._trials(block, targets & ~np.array(is_safe), limits, found):
             model, ball = around(predictor, trial.batch, trial.norm, trial.radius)
             self.seems_exact &= self._is_ours
             self.seems_exact = self.seems_exact and family.cannot_miss(model, ball)
@@ -123,7 +126,11 @@ class BlockEvaluator:
 
         If the proof `is_asked` for, a model that fails the conversion check is refused.
         """
-        proved, predictor = targets.copy(), self.predictor
+        is_safe, predictor = (
+            self._proved_at_once(block, targets, limits),
+            self.predictor,
+        )
+        proved = targets & ~is_safe
         for trial in self._trials(block, proved, limits, found, True):
             batch = trial.batch._replace(clean=None)
             model, ball = predictor.around(batch, trial.norm, trial.radius)
@@ -143,7 +150,14 @@ class BlockEvaluator:
                 # Behind monotone transforms, a counterexample is one to the relaxation
                 # alone.
                 self._confirm(trial, ball.round(u.to(self.device)), found)
-        return proved
+        return proved | is_safe
+
+    def _proved_at_once(
+        self, block: Block, targets: np.ndarray, limits: Budgets
+    ) -> np.ndarray:
+        if self._corners is None:
+            return np.zeros_like(targets)
+        return self._corners.prove_all_swaps(block.batch, targets, limits)
 
     def _bisect(
         self, trial: Trial, part: np.ndarray, found: Adversarials
@@ -165,7 +179,10 @@ class BlockEvaluator:
         is_proof: bool = False,
     ) -> Iterator[Trial]:
         """Yield the rows that are still unknown; unmark each that is fooled."""
-        predictor = self.predictor
+        predictor, corners = self.predictor, None
+        if self.threat.groups and (is_proof or self._is_default):
+            # Each swap has corners of its own, which are nearer than those of all.
+            corners = self._corners
         if block.variants and is_unknown.any():
             rows, swaps, batch = block.variants
             part = np.flatnonzero(is_unknown[rows])
@@ -187,7 +204,12 @@ class BlockEvaluator:
             is_unknown &= ~found.is_fooled
             for norm, radii in limits if len(self.threat.movable) else ():
                 radius = np.broadcast_to(np.float64(radii), len(is_unknown))[rows, None]
-                if len(part := np.flatnonzero(is_unknown[rows] & (radius[:, 0] > 0))):
+                part = np.flatnonzero(is_unknown[rows] & (radius[:, 0] > 0))
+                if corners and len(part):
+                    part = part[
+                        ~corners.prove(batch.take(part), [(norm, radius[part])])
+                    ]
+                if len(part):
                     chosen = rows[part], swaps[part], batch.take(part)
                     yield Trial(*chosen, norm, radius[part], is_flipped[part])
                     is_unknown &= ~found.is_fooled

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +12,8 @@ from ..graph._criterion import Criterion
 from ..graph._ops import Opaque
 from ..graph._predictor import Batch, Predictor
 from ..graph._swaps import KEEP
-from ..graph._tracing import trace
 from ..threat._ball import Ball
-from ..verify._swap_bounds import MIXED, UNSWAPPED, NetworkBound, TreeBound
+from ..verify._swap_bounds import NetworkBound, TreeBound
 from ..verify._swap_search import SetBound, narrow
 from ._families import FAMILIES
 
@@ -112,8 +110,7 @@ class _Options:
         self.predictor, self.batch = predictor, batch
         swaps = predictor.preprocessing.swaps
         self.max_swaps, self.owners = swaps.max_swaps, swaps.owners
-        self.swaps = np.full((len(self.owners), len(swaps.groups)), KEEP)
-        self.swaps[np.arange(len(self.owners)), self.owners] = swaps.ends
+        self.swaps = swaps.singles
         codes, generator = swaps.codes(batch.table), np.random.default_rng(0)
         self.allowed = [np.flatnonzero(swaps.allows(own, self.swaps)) for own in codes]
         self.several = []
@@ -178,7 +175,8 @@ class _Options:
     def _of_trees(
         self, row: int, cells: Cells, values: np.ndarray, criterion: Criterion
     ) -> SetBound | Opaque:
-        owners, columns = self.owners[self.allowed[row]], self._columns
+        owners = self.owners[self.allowed[row]]
+        columns = self.predictor.preprocessing.followed
         # The option that each feature follows under `several`, where 0 is none.
         follows = np.zeros(len(columns), int)
         for option in self.several[row]:
@@ -189,13 +187,3 @@ class _Options:
         return TreeBound(
             cells, criterion, values[1:-1], owners, columns, self.max_swaps
         )
-
-    @cached_property
-    def _columns(self) -> np.ndarray:
-        """The one categorical column that each feature follows."""
-        steps, row = self.predictor.preprocessing, self.batch.table.take(np.arange(1))
-        tags = trace(steps.steps, row, np.arange(0), steps.swaps.groups).tags
-        columns = np.where(tags["mover"] < 0, UNSWAPPED, MIXED)
-        for index, group in enumerate(steps.swaps.groups):
-            columns[tags["is_pure"] & np.isin(tags["mover"], group)] = index
-        return columns

@@ -22,6 +22,7 @@ from ._affine import chain, n_terms, rounding
 from ._cells import Cells
 from ._enclosure import Enclosure, LayerEnclosure, TreeEnclosure, surroundings
 from ._feature_bounds import affine_ends, relax_features
+from ._formula_paths import Surroundings
 from ._intervals import LARGEST, Interval
 from ._local import LocalModel
 from ._network_model import NetworkModel
@@ -67,20 +68,13 @@ def check_formulas(
 ) -> Enclosure | Opaque:
     """Return a model whose moves reach a formula, for proofs over parts of the ball."""
     if isinstance(predictor, TreeModel):
-        width, around = 0, surroundings(predictor, batch, ball)
+        width, plain = 0, surroundings(predictor, batch, ball)
     else:
-        width, around = len(predictor.layers.stem.offset), model.paths.surroundings
-    found, own = list(_corners(predictor, batch, ball, width)), []
-    for corners in found:
-        if fault := _fault_in_steps(corners.traced):
-            return fault
-        stages = corners.traced.formulas
-        if stages is None or not np.array_equal(stages.sources, around.stages.sources):
-            return _mismatch(*_sources(predictor))
-        own.append(stages)
-    stages = replace(around.stages, share=max(stages.share for stages in own))
-    slack = np.hstack([each.slack for each in own])
-    around = replace(around, stages=stages, slack=slack, ball=ball)
+        width, plain = len(predictor.layers.stem.offset), model.paths.surroundings
+    found = list(_corners(predictor, batch, ball, width))
+    around = _with_rounding(predictor, replace(plain, ball=ball), found)
+    if isinstance(around, Opaque):
+        return around
     if isinstance(predictor, TreeModel):
         trees = TreeEnclosure(predictor, batch, around)
         return _fault_in_trees(predictor, trees.whole()[0], found) or trees
@@ -89,6 +83,35 @@ def check_formulas(
     if isinstance(error := _first_layer_error(predictor, model, found), Opaque):
         return error
     return LayerEnclosure(predictor, batch, around, model, error)
+
+
+def check_loose(predictor: TreeModel, batch: Batch, ball: Ball) -> Interval | Opaque:
+    """Check the steps alone, and enclose the trees' features that mix columns, by row."""
+    loose = None if predictor.formulas else _relax_loose(predictor, batch, ball)
+    found = list(_corners(predictor, batch, ball, predictor.width))
+    if predictor.formulas:
+        around = _with_rounding(predictor, surroundings(predictor, batch, ball), found)
+        return around if isinstance(around, Opaque) else around.enclosed_outputs
+    for corners in found:
+        if fault := _fault_in_steps(corners.traced):
+            return fault
+    ends = _loose_ends(predictor, loose, found, is_quick=True)
+    return Interval.of(*np.zeros((2, len(batch.X), 0)) if ends is None else ends)
+
+
+def _with_rounding(
+    predictor: Predictor, around: Surroundings, found: list[_Corners]
+) -> Surroundings | Opaque:
+    own = []
+    for corners in found:
+        if fault := _fault_in_steps(corners.traced):
+            return fault
+        stages = corners.traced.formulas
+        if stages is None or not np.array_equal(stages.sources, around.stages.sources):
+            return _mismatch(*_sources(predictor))
+        own.append(stages)
+    stages = replace(around.stages, share=max(stages.share for stages in own))
+    return replace(around, stages=stages, slack=np.hstack([s.slack for s in own]))
 
 
 def _whole(checked: Enclosure | Opaque) -> tuple[Any, Ball] | Opaque:
@@ -198,12 +221,15 @@ def _relax_loose(
 
 
 def _loose_ends(
-    predictor: TreeModel, loose: tuple[ReluModel, Ball] | None, found: list[_Corners]
+    predictor: TreeModel,
+    loose: tuple[ReluModel, Ball] | None,
+    found: list[_Corners],
+    is_quick: bool = False,
 ) -> np.ndarray | None:
     if loose is None:
         return None
     errors = np.vstack([c.traced.error[:, predictor.loose] for c in found])
-    return affine_ends(*loose, 2 * torch.tensor(errors))
+    return affine_ends(*loose, 2 * torch.tensor(errors), is_quick)
 
 
 def _corners(

@@ -19,6 +19,7 @@ from ._local import LocalModel
 from ._ops import run
 from ._preprocessing import Preprocessing
 from ._relaxed import ReluModel
+from ._trace import Trace
 
 _CPU = torch.device("cpu")
 
@@ -31,26 +32,40 @@ def feature_bounds(
     No category is swapped, and the rounding of steps that mix columns is left out.
     """
     traced, X = steps.traced, steps.numbers(table)
-    features = run(steps.steps, table).floats
+    features, threat = run(steps.steps, table).floats, steps.threat.at(table, X)
+    box = Box(threat, torch.float64, _CPU, steps.has_missing)
+    ball, loose = box.ball(torch.from_numpy(X), norm, radius), None
+    if len(traced.loose) and traced.formulas:
+        stages = traced.formulas.only(traced.derived[traced.loose])
+        start = stages.start(table, X)
+        loose = Surroundings(stages, threat, X, start, ball).enclosed_outputs
+    elif len(traced.loose):
+        given = torch.tensor(features), traced.loose, ball
+        relaxed = relax_features(steps, threat, X, *given)
+        loose = Interval.of(*affine_ends(*relaxed, is_quick=True))
+    return all_bounds(traced, features, threat, X, ball, loose)
+
+
+def all_bounds(
+    traced: Trace,
+    features: np.ndarray,
+    threat: Region,
+    X: np.ndarray,
+    ball: Ball,
+    loose: Interval | None,
+) -> Interval:
+    """Enclose all `features`, given those that are `loose`."""
     low, high, may_be_missing = features.copy(), features.copy(), np.isnan(features)
-    if not X.size:
-        return Interval(low, high, may_be_missing)
-    threat = steps.threat.at(table, X)
-    ball = Box(threat, torch.float64, _CPU).ball(torch.tensor(X), norm, radius)
-    moving, own = traced.moving, np.flatnonzero(traced.values >= 0)
-    if len(mixed := np.setdiff1d(moving, own)) and traced.formulas:
-        stages = traced.formulas.only(traced.derived[mixed])
-        box = Surroundings(stages, threat, X, stages.start(table, X), ball).box
-        parts = (part.T for part in box.at(stages.outputs))
-        low[:, mixed], high[:, mixed], may_be_missing[:, mixed] = parts
-    elif len(mixed):
-        relaxed = relax_features(steps, threat, X, torch.tensor(features), mixed, ball)
-        low[:, mixed], high[:, mixed] = affine_ends(*relaxed)
-    for end, u in ((low, ball.low), (high, ball.high)):
-        values = traced.columnwise(threat.moved(X, u.numpy()))
-        # A missing raw value never moves, whatever an imputer has put in its place.
-        end[:, own] = np.where(np.isnan(values), features[:, own], values)
-    return Interval(np.fmin(low, features), np.fmax(high, features), may_be_missing)
+    if loose is not None:
+        for whole, part in zip((low, high, may_be_missing), loose, strict=True):
+            whole[:, traced.loose] = part
+    if len(own := traced.straight):
+        at: Any = slice(None) if len(own) == low.shape[1] else own
+        for end, u, further in ((low, ball.low, np.fmin), (high, ball.high, np.fmax)):
+            # A missing raw value never moves, whatever an imputer has put in its place.
+            values = traced.columnwise(threat.beyond(X, u.numpy(force=True)))
+            end[:, at] = further(end[:, at], values)
+    return Interval(low, high, may_be_missing)
 
 
 def relax_features(
@@ -73,16 +88,19 @@ def relax_features(
     return LocalModel(features[:, columns], factors, DenseHead([]), paths).relaxed(ball)
 
 
-def affine_ends(model: ReluModel, ball: Ball, more_error: Any = 0.0) -> np.ndarray:
-    """Return the least and the greatest of each output of a model with no hidden layer."""
-    error = model.error + more_error
-    weights, ends = chain(model.factors[0], model.factors[1:]).T, []
-    size = max(1, BLOCK_SIZE // weights.numel())
-    for rows in torch.arange(len(model.origin)).split(size):
+def affine_ends(
+    model: ReluModel, ball: Ball, more_error: Any = 0.0, is_quick: bool = False
+) -> np.ndarray:
+    """Bound each output of a model with no hidden layer: exactly, unless it `is_quick`."""
+    error, n_rows = model.error + more_error, len(model.origin)
+    weights, ends = chain(model.factors[0], model.factors[1:]).T[None], []
+    support = type(ball).loose_support if is_quick else type(ball).support
+    is_shared = is_quick and model.gain is None
+    size = n_rows if is_shared else max(1, BLOCK_SIZE // weights.numel())
+    for rows in torch.arange(n_rows).split(size):
         gain = 1 if model.gain is None else model.gain[rows, None]
-        gradient = weights.expand(len(rows), -1, -1) * gain
-        ends.append(
-            torch.stack([way * ball[rows].support(way * gradient) for way in (-1, 1)])
-        )
+        gradient = weights if is_shared else weights.expand(len(rows), -1, -1) * gain
+        sides = [way * support(ball[rows], way * gradient) for way in (-1, 1)]
+        ends.append(torch.stack(sides))
     reach = torch.cat(ends, dim=1) * (1 + 1e-9)
     return (model.origin + reach + torch.stack([-error, error])).numpy()

@@ -77,6 +77,11 @@ class Surroundings:
         """The enclosure of those."""
         return self.enclose(self.whole)
 
+    @property
+    def enclosed_outputs(self) -> Interval:
+        """That of the stages' outputs, with a line for each row."""
+        return Interval(*(part.T for part in self.box.at(self.stages.outputs)))
+
     def values(self, rows: np.ndarray, u: np.ndarray) -> np.ndarray:
         """Return all values, after these moves of these rows."""
         moved = self.threat[rows].moved(self.X[rows], u)

@@ -26,7 +26,7 @@ from ._formula_stages import FormulaStages
 from ._ops import Fill, Op, Opaque, run, walk
 from ._paths import STRAIGHT, LocalPaths, Straight, Stretched
 from ._source import Source
-from ._swaps import Swaps, lacks_categories
+from ._swaps import KEEP, MIXED, Swaps, lacks_categories
 from ._trace import Trace
 from ._tracing import NARROW, trace
 
@@ -53,6 +53,7 @@ class Preprocessing:
         is_searched: bool = False,
     ) -> None:
         self.steps, self.threat, self.radius = steps, threat, radius
+        self._row = table.take(np.arange(1))
         self.traced = self._trace(table, classifier, is_searched)
         self.factors = self.traced.factors
         self.opaque = self._unlisted_dtypes(table) + self.traced.opaque
@@ -98,6 +99,19 @@ class Preprocessing:
     def _path_stages(self) -> FormulaStages:
         assert self.traced.formulas is not None
         return self.traced.formulas.only(self.traced.formulas.outputs)
+
+    @cached_property
+    def followed(self) -> np.ndarray:
+        """The one swapped column that each feature is a lookup of; else KEEP or MIXED."""
+        if not (groups := self.swaps.groups):
+            return np.full(self.traced.features.width, KEEP)
+        traced = trace(self.steps, self._row, np.arange(0), groups)
+        movers = traced.tags["mover"]
+        is_lookup = traced.tags["is_pure"] & (not traced.coupled)
+        columns = np.where(movers < 0, KEEP, MIXED)
+        for index, group in enumerate(groups):
+            columns[is_lookup & np.isin(movers, group)] = index
+        return columns
 
     @property
     def blocking(self) -> Opaque | None:

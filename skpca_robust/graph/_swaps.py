@@ -26,7 +26,7 @@ from ._ops import Op, run
 from ._trace import Trace
 
 KEEP = UNKNOWN = -1
-MISSING = -2
+MISSING = MIXED = -2
 # Up to this many ways to swap, each is tried.
 MAX_LISTED = 1000
 
@@ -148,6 +148,13 @@ class Swaps:
     def ends(self) -> np.ndarray:
         """For each category of each column, its code."""
         return np.concatenate([np.arange(size) for size in self.sizes])
+
+    @property
+    def singles(self) -> np.ndarray:
+        """For each category of each column, the swap to just that."""
+        swaps = np.full((sum(self.sizes), len(self.groups)), KEEP)
+        swaps[np.arange(len(swaps)), self.owners] = self.ends
+        return swaps
 
     @cached_property
     def listed(self) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """What becomes of the mutable raw columns, on their way to the features."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -85,13 +86,20 @@ class Trace:
     widest: int = 1
     dense_width: int = 1
 
-    @property
-    def moving(self) -> np.ndarray:
-        """The features that a movable number reaches."""
+    @cached_property
+    def straight(self) -> np.ndarray:
+        """The features that the real steps give as an increasing function of a column."""
+        return np.flatnonzero((self.values >= 0) & (len(self.columnwise.sides) == 1))
+
+    @cached_property
+    def loose(self) -> np.ndarray:
+        """The other features that a movable number reaches."""
         if self.formulas:
-            return np.flatnonzero(self.derived >= 0)
-        factors = [abs(factor) for factor in self.factors]
-        return np.flatnonzero(chain(np.ones((1, factors[0].shape[0])), factors)[0] > 0)
+            moves = self.derived >= 0
+        else:
+            factors = [abs(factor) for factor in self.factors]
+            moves = chain(np.ones((1, factors[0].shape[0])), factors)[0] > 0
+        return np.setdiff1d(np.flatnonzero(moves), self.straight)
 
     def precision(self, key: Any, dtype: np.dtype) -> np.dtype:
         """Return the coarser of `dtype` and what was seen at this place before."""

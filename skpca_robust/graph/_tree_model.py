@@ -69,11 +69,8 @@ class TreeModel(Predictor):
             if reason := forest.refusal(forest, integers):
                 self.opaque.append(Opaque.inexact(reason))
         self.width = max(self.width, traced.features.width)
-        self._paths = traced.columnwise
-        self._straight = np.flatnonzero(traced.values >= 0)
-        if len(self._paths.sides) > 1:
-            self._straight = self._straight[:0]
-        self.loose = np.setdiff1d(traced.moving, self._straight)
+        self._paths, self._straight = traced.columnwise, traced.straight
+        self.loose = traced.loose
         self.is_sampled = bool(len(self.loose))
         self.formulas = traced.formulas and traced.formulas.only(
             traced.derived[self.loose]
@@ -91,7 +88,8 @@ class TreeModel(Predictor):
         cls, graph: Graph, setting: Setting, steps: Preprocessing
     ) -> "TreeModel | Opaque":
         """Return it, or the op that hides where a split lies."""
-        import_extra("veritas", "trees")
+        if not graph.layers[0].twins:  # Their corners settle most rows.
+            import_extra("veritas", "trees")
         features = steps.traced.features
         forest = graph.layers[0].on(features)
         for op in (forest, *steps.opaque, *graph.opaque):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,9 @@ from ..data._rounding import rounding_factor
 from ..data._rows import Rows
 from ._links import LINKS, Name
 from ._ops import Op, Opaque
+
+if TYPE_CHECKING:
+    from ._twins import TwinBoosters
 
 # Leaves on this grid, such as whole votes, add up with no rounding.
 GRID = 2.0**-20
@@ -71,6 +74,8 @@ class Trees(Op):
         Those by which it finds a frame's columns, if it does.
     refusal
         Says why some input is treated otherwise than the nodes say.
+    twins
+        The boosters behind it, if their corners may bound it.
     """
 
     trees: Sequence[Nodes]
@@ -90,6 +95,7 @@ class Trees(Op):
     own_codes: Callable[[Any], np.ndarray] | None = None
     names: Sequence[Any] = ()
     refusal: Callable[[Self, Rows], str | None] = takes_any
+    twins: "TwinBoosters | None" = None
 
     def on(self, given: Rows) -> "Trees | Opaque":
         """Return the trees as they read input in this container and order."""

@@ -1,42 +1,35 @@
 """What the network classifiers share: prediction, weights and the adversary."""
 
 from collections.abc import Sequence
-from copy import copy
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from scipy.special import softmax
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from torch import Tensor, nn
 
-from ..convert._callers import feeding_pipeline
-from ..convert._recoding import check_labels_reach_workers, is_binary_problem
 from ..convert._registry import classifier
 from ..convert._scores import Module, Scores
-from ..data._columns import PlainSettings
 from ..data._matrices import check_rows, row_blocks
 from ..graph._logits import Logits
 from ..graph._ops import Opaque
 from ..mechanisms._step import PrivateStep
-from ..threat._fields import as_list
-from ..threat._threat import Threat, threat_of
 from ._adversary import Adversary
 from ._mlp import MLP
+from ._threatened import ThreatenedClassifier
 from ._upstream import Upstream
 
 Network = TypeVar("Network", bound="BaseNetworkClassifier")
 
 
-class BaseNetworkClassifier(ClassifierMixin, PlainSettings):
+class BaseNetworkClassifier(ThreatenedClassifier):
     """A classifier that trains a torch network, and keeps its weights as arrays.
 
     A subclass's `fit` ends in `_keep` and `record_columns`.
     """
 
     hidden_layer_sizes: int | Sequence[int]
-    threat: Threat | None
     classes_: np.ndarray
     bottleneck_: int | None
 
@@ -110,73 +103,13 @@ class BaseNetworkClassifier(ClassifierMixin, PlainSettings):
         sizes = self.hidden_layer_sizes
         return list(sizes) if np.ndim(sizes) else [sizes]  # type: ignore[arg-type, list-item]
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters; ``threat__eps`` and the like reach the threat's fields.
-
-        Parameters
-        ----------
-        **params : dict
-            Parameters by name.
-
-        Returns
-        -------
-        self
-            The classifier, with its own copy of a threat that was changed.
-        """
-        if any(name.startswith("threat__") for name in params):
-            # A scorer may hold the same threat, and must go on meaning what it did.
-            threat = params.get("threat", self.threat)
-            if threat is None:
-                raise ValueError(
-                    "threat is None, so it has no fields to set. Pass threat=Threat(...)."
-                )
-            params["threat"] = copy(threat)
-        return super().set_params(**params)
-
-    def __sklearn_clone__(self) -> Self:
-        # The last moment at which the user's labels are in sight.
-        for setting, named in self._named_labels().items():
-            check_labels_reach_workers(named, setting)
-        twin = super().__sklearn_clone__()
-        vars(twin).update(self._feeder())
-        return twin
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | self._feeder()
-
-    def _feeder(self) -> dict[str, Any]:
-        """Mark a copy that must find this pipeline in `fit`, or else refuse."""
-        token = feeding_pipeline(self) if self._needs_raw_rows else None
-        return {"_fed_by": token} if token else {}
-
-    def _named_labels(self) -> dict[str, list[Any]]:
-        """Return the labels that each setting names."""
-        return {"the threat's classes": as_list(getattr(self.threat, "classes", None))}
-
-    @property
-    def _is_adversarial(self) -> bool:
-        return self.threat is not None
-
-    @property
-    def _needs_raw_rows(self) -> bool:
-        return self._is_adversarial or getattr(self, "augment", None) is not None
-
-    def _threat(self) -> Threat:
-        """Return the threat, or what the shorthand stands for."""
-        return threat_of(self)
-
     def _adversary(
         self,
         upstream: Upstream,
         classes: np.ndarray,
         device: torch.device,
     ) -> Adversary:
-        if self._threat().classes is not None and is_binary_problem():
-            raise ValueError(
-                "A wrapper such as OneVsRestClassifier recodes the labels in each of its "
-                "two-class problems, so the threat's classes cannot name them. Drop the "
-                "wrapper: this classifier takes many classes."
-            )
+        self._check_named_classes()
         is_private = isinstance(self, PrivateStep)
         return Adversary(self._threat(), upstream, classes, device, is_private)
 

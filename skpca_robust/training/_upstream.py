@@ -146,7 +146,7 @@ def _reproduces(steps: list[Step], table: Rows, received: Matrix) -> bool:
     if any(part.is_cross_fitted for step in steps for part in step.walk()):
         return True
     rows = np.linspace(0, len(table) - 1, _N_CHECKED_ROWS).astype(int)
-    expected = transform(steps, table.take(rows)).numbers()
+    expected = transform(steps, table.take(rows)).floats
     given = dense(received[rows])
     if given.shape != expected.shape:
         return False

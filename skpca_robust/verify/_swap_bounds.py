@@ -12,13 +12,12 @@ from ..graph._cells import Cells
 from ..graph._criterion import Criterion
 from ..graph._relaxed import ReluModel
 from ..graph._sparse import product
+from ..graph._swaps import KEEP
 from ..threat._ball import Ball
 from ._linear import OWN_ROUNDING, in_blocks
 from ._swap_search import SwapSets
 
 _BLOCK_VALUES = 2**21
-# In place of a feature's column: no swap changes it; swaps of several columns may.
-UNSWAPPED, MIXED = -1, -2
 
 
 @dataclass(frozen=True)
@@ -184,7 +183,7 @@ def _leaves(
     forest, n_options, n_columns = cells.forest, len(owners), owners.max() + 1
     values = np.vstack([values, cells.features.repeat(n_columns, axis=0)])
     owners = np.r_[owners, range(n_columns)]
-    columns = np.where(columns < n_columns, columns, UNSWAPPED)
+    columns = np.where(columns < n_columns, columns, KEEP)
     trees, nodes = np.arange(len(forest.roots)), forest.roots
     allows, found = np.ones((len(nodes), len(owners)), bool), []
     while len(nodes):
@@ -192,7 +191,7 @@ def _leaves(
         found.append((trees[is_leaf], nodes[is_leaf], allows[is_leaf]))
         trees, nodes, allows = trees[~is_leaf], nodes[~is_leaf], allows[~is_leaf]
         column = columns[features := forest.nodes.feature[nodes]]
-        is_open = np.array(cells.ways(0 * nodes, nodes)[1:3]) | (column != UNSWAPPED)
+        is_open = np.array(cells.ways(0 * nodes, nodes)[1:3]) | (column != KEEP)
         at, options = np.nonzero(is_own := column[:, None] == owners)
         is_left = forest.goes_left(nodes[at], values[options, features[at]])
         allows = np.array([allows, allows])

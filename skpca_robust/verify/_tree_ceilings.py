@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..data._extras import import_extra
+from ..data._extras import has_extra, import_extra
 from ..graph._cells import Cells
 from ..graph._criterion import LinearCriterion
 from ..graph._trees import GRID
@@ -48,12 +48,18 @@ class _RowMaximum(_RowSearch):
         self, effort: int, tie: float
     ) -> tuple[float, list[tuple[float, np.ndarray]]]:
         """Return a bound on the cells left out, and the best ones' margins and moves."""
-        veritas = import_extra("veritas", "trees")
+        cell, top = self.forest.top_cell(self.row), self.forest.ceilings[self.row, 0]
+        move = None if cell is None else self._nearest(cell)[0]
+        found = [] if move is None else [(top, move)]
+        if cell and found and cell.gap > tie:
+            return max(top - cell.gap, -tie), found
+        if not has_extra("veritas"):
+            return top, found
+        veritas, done = import_extra("veritas", "trees"), 0
         config = veritas.Config(veritas.HeuristicType.MAX_OUTPUT)
         config.ignore_state_when_worse_than = -tie
         config.stop_when_optimal = False
         search = config.get_search(self.forest.trees(veritas, self.row, 0))
-        top, done = self.forest.ceilings[self.row, 0], 0
         while True:
             reason = search.steps(count := max(32, done))
             done += count

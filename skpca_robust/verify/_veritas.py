@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..data._extras import import_extra
+from ..data._extras import has_extra, import_extra
 from ..graph._cells import Cells, Places
 from ..graph._criterion import Criterion, OtherClass
 from ..threat._ball import Ball
@@ -17,6 +17,7 @@ from ..threat._reach import Reach
 from ._certify import Verdicts
 from ._linear import OWN_ROUNDING
 from ._ruled_cells import Entry, RuledCells
+from ._top_cells import TopCell, top_cells
 
 _STEPS_PER_EFFORT = 100
 # Veritas numbers a variable's cuts in 16 bits, and does not say when they overflow.
@@ -75,6 +76,20 @@ class _Pruned:
             )
             errors += OWN_ROUNDING * torch.from_numpy(sizes)
         self.bars = criterion.error(errors).numpy() + criterion.tolerance
+
+    def top_cell(self, row: int) -> TopCell | None:
+        """Return that of a row's highest ceiling, if it has one in the raw columns."""
+        if self.cells.low.shape[1] > self.cells.X.shape[1]:
+            return None
+        ends, gap = (part[row] for part in self._top_cells)
+        is_empty = (ends[0] >= ends[1]).any()
+        return None if is_empty else TopCell(self.ceilings[row].max(), ends, gap)
+
+    @cached_property
+    def _top_cells(self) -> tuple[np.ndarray, np.ndarray]:
+        targets = self.ceilings.argmax(axis=1)[self.leaves.group // self.n_trees]
+        leads = self.leads[np.arange(len(targets)), targets]
+        return top_cells(self.cells, self.splits, self.leaves, leads)
 
     def trees(self, veritas: Any, row: int, target: int) -> Any:
         """Return the margin of one target in one row, as Veritas takes it."""
@@ -144,7 +159,14 @@ class _RowSearch:
     def run(self, effort: int) -> bool:
         ceilings, bars = self.forest.ceilings[self.row], self.forest.bars[self.row]
         order, is_proved = np.argsort(-ceilings), True
-        for target in order[~(ceilings < -bars)[order]]:
+        if not len(order := order[~(ceilings < -bars)[order]]):
+            return True
+        top = self.forest.top_cell(self.row)
+        if top and top.output > bars.max():
+            self._are_clear([top], bars.max())
+        if self.move.any() or not has_extra("veritas"):
+            return False
+        for target in order:
             is_proved &= self._holds_against(target, effort)
             if self.move.any():
                 break
@@ -239,6 +261,8 @@ class _RowSearch:
 
     def _ends(self, solution: Any) -> np.ndarray:
         """Return the least values of a cell, and the least beyond it."""
+        if isinstance(solution, TopCell):
+            return solution.ends
         low, high = ends = np.tile([[-np.inf], [np.inf]], len(self.move))
         for part, interval in solution.box().items():
             j = part % len(low)

@@ -8,6 +8,7 @@ from typing import Any
 from skl2onnx import update_registered_converter
 from skl2onnx.common import data_types as types
 
+from ...training._boosting import RobustBoostingClassifier
 from ...training._classifier import RobustMLPClassifier
 from ...training._pipeline import Pipeline
 from ...training._private import DPMLPClassifier
@@ -91,6 +92,7 @@ def _alias(kind: type) -> str:
 for _class in (
     *(PCAProjector, RandomProjector, DPPCA, SyntheticPCA, SchemaEncoder),
     *(DerivedColumns, RobustMLPClassifier, DPMLPClassifier, Pipeline),
+    RobustBoostingClassifier,
 ):
     update_registered_converter(
         _class,

@@ -1,0 +1,120 @@
+"""Prove rows of twin boosters by their corners, with one call of each booster."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..graph._check import check_loose, check_trees
+from ..graph._claim import Level
+from ..graph._feature_bounds import all_bounds
+from ..graph._intervals import Interval
+from ..graph._ops import Opaque, run
+from ..graph._predictor import Batch, Predictor
+from ..graph._tree_model import TreeModel
+from ..graph._twin_ends import LARGEST, Ends, TwinEnds
+from ..graph._twins import TwinBoosters
+
+# The trees themselves are compared with the model on so many rows.
+_N_COMPARED = 4
+
+
+class Corners:
+    """The `boosters` of a model that earns a proof, whose constraints hold."""
+
+    def __init__(self, predictor: TreeModel, boosters: TwinBoosters) -> None:
+        self.predictor, self.boosters, self._is_compared = predictor, boosters, False
+        self.reach = TwinEnds(predictor.preprocessing, boosters.twins)
+        self._last: tuple[Any, ...] = (None,)
+
+    @classmethod
+    def of(cls, predictor: Predictor) -> "Corners | None":
+        """Return them, unless something can move that has no constraint."""
+        if not (
+            isinstance(predictor, TreeModel) and (boosters := predictor.forest.twins)
+        ):
+            return None
+        if predictor.claim.level < Level.PROVED or not boosters.are_monotone:
+            return None
+        corners = cls(predictor, boosters)
+        return corners if boosters.twins.signs[corners.reach.is_moved].all() else None
+
+    def prove_all_swaps(
+        self, batch: Batch, targets: np.ndarray, limits: Sequence[tuple[str, Any]]
+    ) -> np.ndarray:
+        """Return the `targets` that keep their class under the whole threat."""
+        radii = np.array([np.broadcast_to(r, len(targets)) for _, r in limits], float)
+        is_safe, rows = np.zeros_like(targets), np.flatnonzero(targets)
+        if not (len(rows) and self._covers_swaps):
+            return is_safe
+        # A proof follows the attack on the same rows.
+        if self._last[0] is batch:
+            _, before, is_tried, was_safe = self._last
+            if np.array_equal(before, radii) and is_tried[rows].all():
+                return was_safe & targets
+        own = [
+            (norm, r[rows, None]) for (norm, _), r in zip(limits, radii, strict=True)
+        ]
+        is_safe[rows] = self.prove(batch.take(rows), own, swaps=True)
+        self._last = batch, radii, targets.copy(), is_safe
+        return is_safe
+
+    def prove(
+        self,
+        batch: Batch,
+        limits: Sequence[tuple[str, np.ndarray]],
+        swaps: bool = False,
+    ) -> np.ndarray:
+        """Return the rows that keep their class under moves of their radii."""
+        predictor, reach, each = self.predictor, self.reach, []
+        features = run(predictor.graph.steps, batch.table)
+        own = self.boosters.twins.table(features)
+        for limit in limits:
+            if (bounds := self._bounds(batch, features.floats, *limit)) is None:
+                return np.zeros(len(own), bool)
+            each.append(reach.moved(own, bounds))
+        ends = reduce(Ends.hull, each)
+        is_sure = reach.add_lookups(ends, batch.table, own) if swaps else True
+        is_sure &= ~ends.may_vanish.any(axis=1)
+        is_huge = (
+            np.fmax(-np.fmin.reduce(ends.low, 1), np.fmax.reduce(ends.high, 1))
+            > LARGEST
+        )
+        ends.low[is_huge] = ends.high[is_huge] = 0
+
+        criterion = predictor.margins(batch, predictor.decision.tolerance).cpu()
+        is_other = np.arange(len(predictor.base)) != criterion.labels.numpy()[:, None]
+        scores = (
+            self.boosters.at_corners(ends.low, ends.high, is_other) - predictor.shift
+        )
+        margins = criterion(torch.from_numpy(scores)).numpy() + predictor.error
+        return is_sure & ~is_huge & (margins < -criterion.tolerance)
+
+    @property
+    def _covers_swaps(self) -> bool:
+        is_constrained = self.boosters.twins.signs[self.reach.is_swapped].all()
+        return bool(is_constrained) and not self.reach.has_mixed_swaps
+
+    def _bounds(
+        self, batch: Batch, features: np.ndarray, norm: str, radius: np.ndarray
+    ) -> Interval | None:
+        """Enclose the features, unless the model fails the conversion check."""
+        predictor = self.predictor
+        model, ball = predictor.around(batch, norm, np.where(radius > 0, radius, 1.0))
+        if not radius.all():
+            moves = ball.low.new_tensor(radius > 0)
+            ball = replace(ball, low=ball.low * moves, high=ball.high * moves)
+        if not self._is_compared:
+            rows = torch.arange(min(len(radius), _N_COMPARED), device=predictor.device)
+            few = batch.take(rows.numpy(force=True)), model, ball[rows]
+            if isinstance(check_trees(predictor, *few), Opaque):
+                return None
+            self._is_compared = True
+        loose = check_loose(predictor, batch, ball) if predictor.graph.steps else None
+        if isinstance(loose, Opaque):
+            return None
+        traced = predictor.preprocessing.traced
+        return all_bounds(traced, features, batch.threat, batch.X, ball, loose)
