@@ -107,6 +107,7 @@ def test_every_listed_class_has_an_example():
         "classifier": [*CLASSIFIERS, *examples.MODULES, BoosterClassifier(None, 2)],
         "wrapper": examples.WRAPPERS,
     }
+    roles["classifier"].append(sr.RobustBoostingClassifier(threat=None))
     for build in (TREES | MORE_TREES).values():
         with suppress(pytest.skip.Exception):
             roles["classifier"].append(build())

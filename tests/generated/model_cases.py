@@ -79,7 +79,8 @@ def draw_model_case(draw, description, regresses=False):
             for rows in within
         ]
 
-    model = fitted_model(draw, plan, steps, training, scored, y)
+    threat = make_threat(draw.within("threat"), scored, fields)
+    model = fitted_model(draw, plan, steps, training, scored, y, threat)
     if hasattr(head := unwrapped(model)[2], "sparsify") and draw.chance(
         "sparsify", 0.1
     ):
@@ -94,7 +95,6 @@ def draw_model_case(draw, description, regresses=False):
     labels = labels.astype(int)
     if len(labels) > 1 and draw.chance("wrong label", 0.1):
         labels[-1] = (labels[-1] + 1) % len(oracle.classes)
-    threat = make_threat(draw.within("threat"), scored, fields)
     description += [
         text_of(model),
         *builder.notes,
@@ -123,7 +123,7 @@ def draw_steps(draw, plan, training, y):
     return builder.front(draw.within("front")) if plan.has_front else [], builder
 
 
-def fitted_model(draw, plan, steps, training, scored, y):
+def fitted_model(draw, plan, steps, training, scored, y, threat=None):
     """Fit the first of a few heads that suits the features."""
 
     @cache
@@ -136,7 +136,7 @@ def fitted_model(draw, plan, steps, training, scored, y):
 
     for attempt in ("head", "spare head", "last head"):
         try:
-            model = plan.head(draw.within(attempt), training, features, y)
+            model = plan.head(draw.within(attempt), training, features, y, threat)
             if not plan.is_bare:
                 parts = [*map(clone, steps), model]
                 model = _wrapped(

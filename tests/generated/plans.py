@@ -11,6 +11,7 @@ from .heads import AVERAGES, HEADS, OPAQUE
 from .modules import draw_bare_module, draw_own_network, draw_skorch_net
 from .named_steps import IN_A_BRANCH, NAMED_TABLE
 from .regressors import REGRESSORS, TARGETS, TREE_REGRESSORS, draw_skorch_regressor
+from .robust_boosting import CONSTRAINED, made_robust
 from .tables import GAP_RATE, LABELS, MARKERS
 from .trees import TREES, Native, family_of, taking_categories, with_early_stopping
 
@@ -49,6 +50,7 @@ class Plan:
     in_whole_steps: bool = False
     regresses: bool = False
     has_named_steps: bool = False
+    is_robust: bool = False
 
     @property
     def has_trees(self):
@@ -91,7 +93,7 @@ class Plan:
         # XGBoost takes only positions.
         return options | {"names": LABELS[:1] * 6 * self.has_trees + LABELS}
 
-    def head(self, draw, table, features, y):
+    def head(self, draw, table, features, y, threat):
         """Return a head that is ready for `fit`. `features()` gives what it will read."""
         if self.has_module:
             make = draw_skorch_regressor if self.regresses else NETWORKS[self.kind]
@@ -104,12 +106,16 @@ class Plan:
         head = recipe.make_varied(draw, table, (), lambda: (features(), y))
         if self.kind == "native":
             return Native(head)
+        if self.is_robust:
+            return made_robust(draw.within("robust"), head, threat)
         return with_early_stopping(head, features, y) if self.has_trees else head
 
     def _recipes(self, table):
         if not self.has_trees:
             return REGRESSORS if self.regresses else RECIPES.get(self.kind, HEADS)
         recipes = TREE_REGRESSORS if self.regresses else TREES
+        if self.is_robust:
+            recipes = [r for r in recipes if family_of(r) in CONSTRAINED]
         if self.kind == "trees":
             return recipes
         if self.kind == "categories" or table.having("text"):
@@ -136,4 +142,5 @@ def draw_plan(draw, regresses=False):
     is_searched = kind == "search" or draw.chance("searched", 0.1)
     # Only there does a search claim to be exact.
     in_whole_steps = draw.chance("whole steps", 0.85 if is_searched else 0.1)
-    return Plan(kind, has_rule, is_searched, in_whole_steps, has_named_steps=is_named)
+    is_robust = kind in ("trees", "categories") and draw.chance("robust", 0.3)
+    return Plan(kind, has_rule, is_searched, in_whole_steps, False, is_named, is_robust)

@@ -12,6 +12,8 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
 from skorch import NeuralNet
 
+from skpca_robust import RobustBoostingClassifier
+
 from .containers import as_numbers
 from .modules import CONVOLUTIONS, layers_of, skorch_scores
 from .rules import RULES, models_in, rule_scores, shift_rule
@@ -102,7 +104,7 @@ def raise_score(model, label, amount):
         bias.data = torch.tensor(raised(bias.numpy(force=True)))
     elif isinstance(head, HistGradientBoostingClassifier):
         head._baseline_prediction = raised(head._baseline_prediction[0])[None]
-    elif isinstance(head, OneVsRestClassifier):
+    elif isinstance(head, OneVsRestClassifier | RobustBoostingClassifier):
         if n_classes == 2:
             raise_score(head.estimators_[0], label, amount)
         else:

@@ -18,8 +18,9 @@ from .choices import DIGITS
 from .examples import OWN, SHARED, FromData, With
 
 # Importing these fills the list.
-for _name in ("convert._graph", "training._classifier", "training._private"):
-    import_module(f"skpca_robust.{_name}")
+for _name in ("_boosting", "_classifier", "_private"):
+    import_module(f"skpca_robust.training.{_name}")
+import_module("skpca_robust.convert._graph")
 
 ROLES = sorted({role for role, _ in LISTED})
 COUNTS = [0, 1, 1, 2, 2, 3, 3]

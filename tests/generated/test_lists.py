@@ -137,7 +137,7 @@ def test_every_listed_class_setting_and_increasing_function_is_drawn():
         if kind not in ("bare", "search", "average")
     ]
     plans = [Plan(kind, has_rule=kind == "rule") for kind in kinds]
-    plans.append(Plan("plain", has_named_steps=True))
+    plans += [Plan("plain", has_named_steps=True), Plan("trees", is_robust=True)]
     plans += [Plan(kind, regresses=True) for kind in dict.fromkeys(REGRESSOR_KINDS)]
     # Each kind of model is drawn until so many in a row have shown nothing new.
     for patience, plan in product([2, 6, 20, 60], plans):
