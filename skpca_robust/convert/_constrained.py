@@ -1,8 +1,9 @@
 """Fit a user's booster with monotone constraints: how each library spells its settings."""
 
+import json
 import re
 from ast import literal_eval
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -12,10 +13,13 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.utils.validation import has_fit_parameter
 
 from ..data._columns import Columns
+from ..graph._ops import Opaque
+from ..graph._trees import Nodes, Trees
 from ..graph._twins import Twins
-from . import _ensembles, _lightgbm, _xgboost  # noqa: F401 (they fill the registry)
+from . import _ensembles, _lightgbm  # noqa: F401 (they fill the registry)
 from ._parse import library_of, parse
-from ._registry import listing_of, unlisted_setting
+from ._registry import converted, listing_of, unlisted_setting
+from ._xgboost import trees_of
 
 Settings = dict[str, Any]
 
@@ -28,6 +32,10 @@ class Examples(NamedTuple):
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray | None
+
+
+def _is_not(*values: str) -> Callable[[Any], bool]:
+    return lambda value: value not in values
 
 
 class Booster:
@@ -107,6 +115,17 @@ class Booster:
         """Return a fitted one's log-odds."""
         raise NotImplementedError
 
+    def trees(self) -> Trees | Opaque:
+        """Convert a fitted one."""
+        return converted("classifier", parse(self.estimator))
+
+    def set_leaves(self, trees: Trees, values: np.ndarray) -> None:
+        """Give the leaves of its `trees` new log-odds, by node."""
+        self._set_leaves(trees.trees, np.split(values / trees.scale, trees.roots[1:]))
+
+    def _set_leaves(self, trees: Sequence[Nodes], values: list[np.ndarray]) -> None:
+        raise NotImplementedError
+
     def _groups(self, columns: Columns) -> Iterable[Any] | None:
         return _unquoted(self.settings.get(self.interactions)) or None
 
@@ -137,6 +156,11 @@ class _Histograms(Booster):
     def scores(self, table: np.ndarray) -> np.ndarray:
         return self.estimator.decision_function(table)
 
+    def _set_leaves(self, trees: Sequence[Nodes], values: list[np.ndarray]) -> None:
+        rounds = self.estimator._predictors
+        for (own,), tree, new in zip(rounds, trees, values, strict=True):
+            own.nodes["value"][tree.left < 0] = new[tree.left < 0]
+
     def _groups(self, columns: Columns) -> Iterable[Any] | None:
         groups = self.settings[self.interactions]
         if isinstance(groups, str):
@@ -163,9 +187,7 @@ class _LightGBM(Booster):
     stopping = "early_stopping", "early_stopping_round", "early_stopping_rounds"
     voiding: ClassVar = {
         **dict.fromkeys(["linear_tree", "zero_as_missing", "pred_early_stop"], bool),
-        "objective": lambda value: (
-            value not in ("binary", "multiclass", "multiclassova")
-        ),
+        "objective": _is_not("binary", "cross_entropy", "multiclass", "multiclassova"),
     }
     _spellings = "categorical_feature", "categorical_column"
 
@@ -180,7 +202,13 @@ class _LightGBM(Booster):
         sums = booster.predict(table, raw_score=True, num_threads=n_threads)
         if "rf" in (self.settings["boosting_type"], self.settings.get("boosting")):
             sums /= booster.best_iteration or booster.current_iteration()
-        return sums * self.settings.get("sigmoid", 1)
+        has_slope = self.settings["objective"] != "cross_entropy"
+        return sums * self.settings.get("sigmoid", 1) if has_slope else sums
+
+    def _set_leaves(self, trees: Sequence[Nodes], values: list[np.ndarray]) -> None:
+        for index, (tree, new) in enumerate(zip(trees, values, strict=True)):
+            for leaf, value in enumerate(new[tree.left < 0].tolist()):
+                self.estimator.booster_.set_leaf_output(index, leaf, value)
 
     def _fit(
         self,
@@ -208,8 +236,8 @@ class _XGBoost(Booster):
     voiding: ClassVar = {
         "booster": lambda value: value == "gblinear",
         "missing": lambda value: value == value,
-        "objective": lambda value: (
-            not str(value).startswith(("binary:logis", "multi:"))
+        "objective": _is_not(
+            "binary:logistic", "reg:logistic", "multi:softmax", "multi:softprob"
         ),
     }
 
@@ -220,6 +248,16 @@ class _XGBoost(Booster):
 
     def scores(self, table: np.ndarray) -> np.ndarray:
         return self.estimator.predict(table, output_margin=True)
+
+    def _set_leaves(self, trees: Sequence[Nodes], values: list[np.ndarray]) -> None:
+        booster = self.estimator.get_booster()
+        saved = json.loads(booster.save_raw("json"))
+        dump, weights = trees_of(saved["learner"]["gradient_booster"])
+        # Any rounds past its best are not among the trees.
+        for own, weight, tree, new in zip(dump["trees"], weights, trees, values):  # noqa: B905
+            cuts = np.where(tree.left < 0, new / weight, own["split_conditions"])
+            own["split_conditions"] = cuts.tolist()
+        booster.load_model(bytearray(json.dumps(saved), "utf-8"))
 
     def _fit(
         self,

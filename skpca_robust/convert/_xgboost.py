@@ -91,6 +91,13 @@ def read_booster(booster: Any) -> Trees | Opaque:
     return _read(booster, partial(outputs, booster, is_raw=True), _LINKS)
 
 
+def trees_of(booster: dict[str, Any]) -> tuple[dict[str, Any], list[float]]:
+    """Return the part of a saved booster that has its trees, and the weight of each."""
+    # Dropout leaves a weight on each tree. From 3.4 on, it is saved beside them.
+    dump = booster.get("gbtree", booster)["model"]
+    return dump, (booster | dump).get("weight_drop") or [1.0] * len(dump["trees"])
+
+
 def _configuration(booster: Any) -> dict[str, Any]:
     return json.loads(booster.save_config())["learner"]
 
@@ -117,9 +124,7 @@ def _read(
         # It compares in float32.
         ends = np.array([marker, np.nextafter(marker, np.float32("inf"))], np.float64)
         gaps.append(tuple(least_single(ends).tolist()))
-    # Dropout leaves a weight on each tree. From 3.4 on, it is saved beside them.
-    outer, dump = dump, dump.get("gbtree", dump)["model"]
-    weights = (outer | dump).get("weight_drop") or [1.0] * len(dump["trees"])
+    dump, weights = trees_of(dump)
     n_outputs = max(int(sizes["num_class"]), 1)
     if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in dump["trees"]):
         return Opaque("has several outputs in a leaf.")

@@ -79,10 +79,11 @@ class Corners:
         ends = reduce(Ends.hull, each)
         is_sure = reach.add_lookups(ends, batch.table, own) if swaps else True
         is_sure &= ~ends.may_vanish.any(axis=1)
-        is_huge = (
-            np.fmax(-np.fmin.reduce(ends.low, 1), np.fmax.reduce(ends.high, 1))
-            > LARGEST
+        least, most = (
+            np.fmin.reduce(ends.low, axis=1),
+            np.fmax.reduce(ends.high, axis=1),
         )
+        is_huge = np.fmax(-least, most) > LARGEST
         ends.low[is_huge] = ends.high[is_huge] = 0
 
         criterion = predictor.margins(batch, predictor.decision.tolerance).cpu()
@@ -91,7 +92,9 @@ class Corners:
             self.boosters.at_corners(ends.low, ends.high, is_other) - predictor.shift
         )
         margins = criterion(torch.from_numpy(scores)).numpy() + predictor.error
-        return is_sure & ~is_huge & (margins < -criterion.tolerance)
+        return (
+            is_sure & ~is_huge & (margins + self.boosters.error < -criterion.tolerance)
+        )
 
     @property
     def _covers_swaps(self) -> bool:

@@ -7,16 +7,24 @@ from ._trees import Trees
 _BLOCK_VALUES = 2**21
 
 
+def allowance(booster: Trees) -> float:
+    """Return by how much one tree may fall: a library clamps its leaves in floats."""
+    share = 2.0**-20 if booster.dtype == "f" else 2.0**-40
+    return share * float(abs(booster.nodes.values).max())
+
+
 def obeys(booster: Trees, signs: np.ndarray) -> bool:
     """Whether no tree falls when columns move as their `signs` say, and others stay.
 
-    A missing value stays missing. The booster has one output, for the second class.
+    That is up to its `allowance`. A missing value stays missing. The booster has one
+    output, for the second class.
     """
     if booster.gaps or not booster.scale > 0:
         return False
     nodes, starts = booster.nodes, booster.roots
     sizes = np.diff([*starts, len(nodes.left)])
     least, most = _value_ranges(booster)
+    least += allowance(booster)
     inner = np.flatnonzero(nodes.left >= 0)
     left, right, sign = (
         nodes.left[inner],
@@ -88,5 +96,6 @@ def _leaves_are_ordered(
         paths[tree, place, above - starts[tree]] = 1
         above = parent[above]
     are_apart = paths @ clashes.astype(np.float32) @ paths.swapaxes(1, 2) > 0
-    falls = np.greater(*pairs(nodes.values[at, 1])) & np.logical_and(*pairs(is_leaf))
+    falls = np.subtract(*pairs(nodes.values[at, 1])) > allowance(booster)
+    falls &= np.logical_and(*pairs(is_leaf))
     return not (falls & ~are_apart).any()

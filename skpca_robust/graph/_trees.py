@@ -193,11 +193,18 @@ class Trees(Op):
 
     def totals(self, row: np.ndarray) -> np.ndarray:
         """Return the sum of the leaves that one encoded row reaches."""
-        (feature, _, left, right, _, values, _), at = self.nodes, self.roots
-        while (is_inner := left[at] >= 0).any():
-            below = np.where(self.goes_left(at, row[feature[at]]), left[at], right[at])
-            at = np.where(is_inner, below, at)
-        return values[at].sum(axis=0)
+        return self.nodes.values[self.leaves(row[None])[0]].sum(axis=0)
+
+    def leaves(self, rows: np.ndarray) -> np.ndarray:
+        """Return the leaf that each encoded row reaches in each tree."""
+        (feature, _, left, right, *_), n_trees = self.nodes, len(self.roots)
+        nodes = np.tile(self.roots, len(rows))
+        at = np.arange(len(nodes))
+        while len(at := at[left[nodes[at]] >= 0]):
+            splits = nodes[at]
+            is_left = self.goes_left(splits, rows[at // n_trees, feature[splits]])
+            nodes[at] = np.where(is_left, left[splits], right[splits])
+        return nodes.reshape(len(rows), n_trees)
 
     def own_totals(self, features: Rows) -> np.ndarray:
         """Return the model's own sums, with a column for each class."""

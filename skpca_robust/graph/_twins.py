@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..data._rows import Rows
-from ._constraints import obeys
+from ._constraints import allowance, obeys
 from ._trees import Nodes, Trees
 
 NUMBER = -1
@@ -112,6 +112,11 @@ class TwinBoosters:
     def are_monotone(self) -> bool:
         """Whether the fitted trees do as their constraints asked."""
         return all(obeys(booster, self.twins.signs) for booster in self.boosters)
+
+    @cached_property
+    def error(self) -> float:
+        """Bound how far a margin may pass its corners, by the leaves' own rounding."""
+        return 2 * max(b.scale * len(b.trees) * allowance(b) for b in self.boosters)
 
     def at_corners(
         self, low: np.ndarray, high: np.ndarray, is_upper: np.ndarray

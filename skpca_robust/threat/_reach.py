@@ -218,4 +218,7 @@ class Reach:
             share = np.divide(left, wanted, where=wanted > left, out=np.ones_like(left))
             rest *= share ** (1 / order)
             steps *= spent <= radius**order * (1 + 4 * ROUNDING)
+        else:  # In float32, a move of many steps may end some steps too far.
+            most = np.floor(radius * self.scale * (1 + 4 * ROUNDING)) / self.scale
+            steps = steps.clip(-most, most)
         return steps + rest

@@ -7,15 +7,11 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.utils import Tags, gen_batches
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
 from ..convert._constrained import Booster, booster_of
-from ..convert._parse import parse
 from ..convert._recoding import as_named
-from ..convert._registry import converted, trees
-from ..data._columns import Columns
+from ..convert._registry import trees
 from ..data._labels import check_labels
 from ..data._matrices import BLOCK_SIZE, check_columns, record_columns
 from ..data._params import check_size, draw_seed
@@ -28,7 +24,8 @@ from ..graph._twins import TwinBoosters, Twins
 from ..threat._region import Region
 from ..threat._threat import Threat, budgets
 from ._boosted_features import follow
-from ._corner_rows import CornerRows, Part, corner_rows
+from ._class_boosters import Boosting
+from ._corner_rows import corner_rows
 from ._split import class_weight_of_rows, split_rows
 from ._threatened import ThreatenedClassifier
 from ._upstream import Upstream
@@ -44,7 +41,8 @@ class RobustBoostingClassifier(ThreatenedClassifier):
     A stock booster gets each feature that the threat can change twice, and must rise in
     one copy and fall in the other. Its score over the whole threat then lies between
     those at two corners, and each row trains at the worse one. As the last step of a
-    pipeline, it measures the threat on the pipeline's input. See :doc:`/robust_boosting`.
+    pipeline, it measures the threat on the pipeline's input. More than two classes get a
+    booster each, whose leaves are then refitted together. See :doc:`/robust_boosting`.
 
     Parameters
     ----------
@@ -135,7 +133,7 @@ class RobustBoostingClassifier(ThreatenedClassifier):
         classes, labels = np.unique(y, return_inverse=True)
         _check_classes(classes, np.bincount(labels, weights))
         self._check_named_classes()
-        upstream = Upstream.of(self, X, given.floats if given.is_frame else given.data)
+        upstream = Upstream.of(self, X, given.data)
         threat, raw = self._threat(), upstream.table
         region, limits = Region.of(threat, raw), budgets(threat.norm, threat.eps)
         reach = follow(booster, given, upstream, region, max(r for _, r in limits))
@@ -151,19 +149,16 @@ class RobustBoostingClassifier(ThreatenedClassifier):
             corners.part(r, labels, weights, self.estimator is None) for r in split
         ]
 
-        positives = range(len(classes) == 2, len(classes))
-        fits = Parallel(self.n_jobs, return_as="generator")(
-            delayed(_fit_class)(booster, reach.twins, given.columns, corners, parts, k)
-            for k in positives
+        task = Boosting(
+            booster, reach.twins, given.columns, corners, *parts, len(classes)
         )
-        bar = tqdm(fits, total=len(positives), unit="booster", disable=not self.verbose)
-        self.estimators_: list[Any] = list(bar)
+        self.estimators_ = task.run(self.n_jobs, self.verbose)
         self.classes_, self._layout = classes, vars(reach.twins).copy()
         record_columns(self, X, given.data)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return each class's log-odds against the rest.
+        """Return the score of each class.
 
         Parameters
         ----------
@@ -173,13 +168,13 @@ class RobustBoostingClassifier(ThreatenedClassifier):
         Returns
         -------
         ndarray of shape (n_samples, n_classes) or (n_samples,)
-            With two classes, those of the second.
+            With two classes, the log-odds of the second.
         """
         scores = self._scores(X)
         return scores[:, 1] if len(self.classes_) == 2 else scores
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the probability of each class: the softmax of the log-odds.
+        """Return the probability of each class: the softmax of the scores.
 
         Parameters
         ----------
@@ -258,23 +253,11 @@ def _check_classes(classes: np.ndarray, totals: np.ndarray) -> None:
         )
 
 
-def _fit_class(
-    booster: Booster,
-    twins: Twins,
-    columns: Columns,
-    corners: CornerRows,
-    parts: list[Part],
-    label: int,
-) -> Any:
-    train, valid = (corners.against(label, part) for part in parts)
-    return booster.fit(twins, columns, train, valid if len(valid.y) else None)
-
-
 @trees(RobustBoostingClassifier)
 def _trees(model: RobustBoostingClassifier) -> Trees | Opaque:
     twins, members = Twins(**model._layout), []
     for estimator in model.estimators_:
-        member = converted("classifier", parse(estimator))
+        member = booster_of(estimator).trees()
         if isinstance(member, Opaque):
             return Opaque(f"holds a booster that cannot be read. {member.reason}")
         if member.gaps:

@@ -8,7 +8,7 @@ import numpy as np
 from ..convert._callers import PipelineFit, check_ensembles, pipeline_fits, transformers
 from ..convert._parse import Step, count_changes, picks_rows, transform
 from ..data._frames import is_frame
-from ..data._matrices import Matrix, dense
+from ..data._matrices import Matrix
 from ..data._rows import Rows
 from ..threat._fields import as_list
 
@@ -147,7 +147,7 @@ def _reproduces(steps: list[Step], table: Rows, received: Matrix) -> bool:
         return True
     rows = np.linspace(0, len(table) - 1, _N_CHECKED_ROWS).astype(int)
     expected = transform(steps, table.take(rows)).floats
-    given = dense(received[rows])
+    given = Rows(received).take(rows).floats
     if given.shape != expected.shape:
         return False
     # A randomised PCA's fit_transform is near its transform, and no more. Its null

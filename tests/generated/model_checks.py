@@ -61,7 +61,8 @@ def _check_case(case, draw, findings):
     check_guard(case, flips, findings)
     _check_conversion(case, findings)
     check_torch(case, findings)
-    if case.plan.has_module:
+    # What only a search can score goes to skl2onnx's converters.
+    if case.plan.kind != "search":
         check_onnx(case, findings)
 
 

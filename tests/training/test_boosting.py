@@ -11,6 +11,8 @@ import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
@@ -27,8 +29,9 @@ from sklearn.preprocessing import (
 )
 
 import skpca_robust as sr
-from skpca_robust.convert._constrained import Booster
+from skpca_robust.convert._constrained import Booster, booster_of
 from skpca_robust.evaluation._corners import Corners
+from skpca_robust.training import _leaf_refit
 from tests.trees.brute_force import TREES, table
 
 LIBRARIES = ["histograms", "lightgbm", "xgboost"]
@@ -430,3 +433,36 @@ def test_a_search_chooses_m_for_it():
     ).fit(X / 16, y)
     assert search.best_params_ == {"pcaprojector__n_components": 3}
     assert search.best_score_ > 0.5
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *((name, {}) for name in LIBRARIES),
+        ("lightgbm", {"sigmoid": 2.0, "early_stopping_rounds": 2}),
+        ("xgboost", {"booster": "dart", "rate_drop": 0.3, "early_stopping_rounds": 2}),
+    ],
+)
+def test_refitted_leaves_minimise_the_loss_of_the_corners(
+    name, settings, trained_on, monkeypatch, by_corners
+):
+    def loss(model):
+        fitted = zip(model.estimators_, trained_on[-3:], strict=True)
+        scores = [booster_of(one).scores(train.X) for one, (train, _) in fitted]
+        own = np.array([train.y for train, _ in trained_on[-3:]])
+        return -(log_softmax(scores, axis=0) * own).sum()
+
+    def noting(*args, **kwargs):
+        found.append(minimize(*args, **kwargs))
+        return found[-1]
+
+    X, y, found = *messy(13, n_classes=3), []
+    monkeypatch.setattr(_leaf_refit, "minimize", noting)
+    monkeypatch.setattr(_leaf_refit, "_PENALTY", 1e12)
+    before = loss(robust(name, **settings).fit(X, y))
+    monkeypatch.setattr(_leaf_refit, "_PENALTY", 1e-9)
+    after = loss(model := robust(name, **settings).fit(X, y))
+    assert_allclose([before, after], [result.fun for result in found], rtol=1e-4)
+    assert after < 0.98 * before
+    sr.RobustnessScorer(threat=THREAT)(model, X[:30], y[:30])
+    assert by_corners[0]
