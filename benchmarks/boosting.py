@@ -104,10 +104,8 @@ def by_corners(scorer, model, X, y):
 def measure(job):
     task = TASKS[job.task]
     train, test = rows_of(task)
-    threat, booster = (
-        sr.Threat("linf", task.radius),
-        LGBMClassifier(**COMMON | task.settings),
-    )
+    threat = sr.Threat("linf", task.radius)
+    booster = LGBMClassifier(**COMMON | task.settings)
     model = sr.RobustBoostingClassifier(booster, threat=threat)
     seconds = timed(lambda: model.fit(*train))[1]
     scorer = sr.RobustnessScorer(threat=threat, certify=True)

@@ -17,7 +17,6 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pandas as pd
 from lightgbm import LGBMClassifier
-from sklearn.base import clone
 from sklearn.model_selection import train_test_split
 
 import skpca_robust as sr
@@ -52,19 +51,13 @@ settings = {"threat": threat, "metric": "recall", "max_fpr": 0.05}
 print(sr.RobustnessScorer(**settings, certify=True).evaluate(incumbent, X_test, y_test))
 
 # %%
-# Train again, with some of the phishing addresses also as an attacker would reword them.
-better, rows, labels = incumbent, X_train, y_train
-for seed in range(2):
-    phishing = X_train[y_train == "phishing"].sample(400, random_state=seed)
-    reworded = sr.score_range(better, phishing, threat=threat).X_low
-    rows = pd.concat([rows, reworded])
-    labels = pd.concat([labels, y_train[phishing.index]])
-    better = clone(incumbent).fit(rows, labels)
+# Train the same booster again, on each address as an attacker would reword it.
+better = sr.RobustBoostingClassifier(incumbent, threat=threat).fit(X_train, y_train)
 
 # %%
 # Write the page. It needs no network and no script, so it can go in an email.
 path = Path(tempfile.mkdtemp()) / "review.html"
-models = {"in production": incumbent, "retrained": better}
+models = {"in production": incumbent, "robust": better}
 comparison = sr.write_report(path, models, X_test, y_test, **settings)
 print(comparison)
 sr.ComparisonDisplay.from_result(comparison)

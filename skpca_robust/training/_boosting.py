@@ -88,7 +88,7 @@ class RobustBoostingClassifier(ThreatenedClassifier):
     >>> model = RobustBoostingClassifier(threat=threat).fit(X[:400], y[:400])
     >>> scorer = RobustnessScorer(threat=threat, certify=True)
     >>> round(scorer(model, X[400:], y[400:]), 2)
-    0.0
+    0.84
     """
 
     def __init__(
