@@ -111,7 +111,7 @@ def _symmetric(tree: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def _uneven(root: dict[str, Any], n_outputs: int) -> tuple[Any, ...]:
-    nodes, splits, at = [root], [], []
+    nodes, splits, at = [root], list[Any](), []
     for node in nodes:
         at.append(len(splits) if "split" in node else -1)
         if "split" in node:

@@ -149,6 +149,7 @@ OWN = {
     "RidgeClassifier": {"solver": ["svd", "lsqr", "sparse_cg", With("sag", max_iter=8)]},
     "SequentialFeatureSelector": {"tol": [With(0.01, n_features_to_select="auto")]},
     "sklearn.TargetEncoder": {"shuffle": [With(False, random_state=None)]},
+    "TunedThresholdClassifierCV": {"scoring": ["accuracy"]},
     "XGBRFClassifier": UNSTOPPED,
     "XGBRFRegressor": UNSTOPPED | {"num_class": [1]},
     "XGBRegressor": {"num_class": [1]},

@@ -110,8 +110,8 @@ with suppress(ImportError):
         Recipe(imp.MeanMedianImputer, **WHICH), Recipe(imp.EndTailImputer, **WHICH),
         Recipe(imp.ArbitraryNumberImputer, imputer_dict=[None, FILLS], **WHICH),
     ]
-    UNPROVED = [Recipe(imp.RandomSampleImputer, **WHICH),
-                Recipe(imp.DropMissingData, **WHICH)]
+    UNPROVED = [Recipe(imp.RandomSampleImputer, variables=[NAMES]),
+                Recipe(imp.DropMissingData, variables=[NAMES])]
     FILLERS = [Recipe(imp.CategoricalImputer, ignore_format=OFF, **WHICH)]
     POOLERS = [Recipe(RareLabelEncoder, tol=[0.25], n_categories=[2, 5], ignore_format=ON,
                       variables=[NAMES])]
@@ -130,7 +130,7 @@ class NamedBuilder(Builder):
         places = [
             ("indicator", INDICATORS, ["number"], 0.25),
             # On a missing value, these give a row no answer of its own.
-            ("unproved", UNPROVED, ["number"], 0.1 * (not table.has_gaps)),
+            ("unproved", UNPROVED, ["number"], 0.15 * (not table.has_gaps)),
             ("imputer", IMPUTERS, ["number"], imputed),
             ("filler", FILLERS, ["text"], imputed),
             ("pooler", POOLERS, ["text", "code"], 0.2),
