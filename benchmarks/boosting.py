@@ -25,6 +25,8 @@ from ._timing import timed
 COMMON = {"monotone_constraints_method": "intermediate", "force_col_wise": True}
 COMMON |= {"n_jobs": 1, "verbose": -1, "random_state": 0}
 PIXELS = {"max_bin": 15, "min_child_samples": 10, "reg_lambda": 1.0}
+TEN_CLASSES = {"n_estimators": 220, "learning_rate": 0.06, "colsample_bytree": 0.5}
+TEN_CLASSES |= {"num_leaves": 127, "min_child_samples": 5}
 
 
 class Task(NamedTuple):
@@ -38,7 +40,7 @@ class Task(NamedTuple):
 # Andriushchenko and Hein's own logs give what their attack found, and what they proved.
 TASKS = {
     "cod-rna": Task(
-        "cod-rna", (), 0.025, "21.26 to 21.37", {"n_estimators": 600, "max_bin": 1023}
+        "cod-rna", (), 0.025, "21.26 to 21.37", {"n_estimators": 400, "max_bin": 1023}
     ),
     "sandals and sneakers": Task(
         "fashion-mnist",
@@ -61,9 +63,7 @@ TASKS = {
         "1.33 to 1.43",
         PIXELS | {"n_estimators": 600, "learning_rate": 0.02},
     ),
-    "Fashion-MNIST": Task(
-        "fashion-mnist", (), 0.1, "23.2", PIXELS | {"n_estimators": 200}
-    ),
+    "Fashion-MNIST": Task("fashion-mnist", (), 0.1, "23.2", PIXELS | TEN_CLASSES),
 }
 BOOSTERS = {
     "scikit-learn": HistGradientBoostingClassifier(early_stopping=False),
@@ -106,7 +106,7 @@ def measure(job):
     train, test = rows_of(task)
     threat = sr.Threat("linf", task.radius)
     booster = LGBMClassifier(**COMMON | task.settings)
-    model = sr.RobustBoostingClassifier(booster, threat=threat)
+    model = sr.RobustBoostingClassifier(booster, threat=threat, refit_leaves=True)
     seconds = timed(lambda: model.fit(*train))[1]
     scorer = sr.RobustnessScorer(threat=threat, certify=True)
     line = {

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn import linear_model, naive_bayes, svm
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.multiclass import OneVsRestClassifier
@@ -59,7 +60,9 @@ def _linear(model: Any) -> Scores | Opaque:
 
 def layer_of(model: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return a linear model's weights and biases."""
-    weights = np.atleast_2d(dense(model.coef_, float_dtype(model.coef_))).T
+    # A sparsified regressor holds a matrix of one dimension, which SciPy cannot cast.
+    coef = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
+    weights = np.atleast_2d(dense(coef, float_dtype(coef))).T
     return weights, np.zeros(weights.shape[1]) + model.intercept_
 
 

@@ -193,7 +193,9 @@ class _LightGBM(Booster):
 
     def categorical(self, columns: Columns) -> np.ndarray:
         given = [self.settings.get(name) for name in self._spellings]
-        listed = next((value for value in given if value not in (None, "auto")), [])
+        listed: Any = next(
+            (value for value in given if value not in (None, "auto")), []
+        )
         return columns.select(_unquoted(listed), "categorical_feature")
 
     def scores(self, table: np.ndarray) -> np.ndarray:
@@ -218,7 +220,7 @@ class _LightGBM(Booster):
         valid: Examples | None,
     ) -> Any:
         settings = {name: settings[name] for name in settings.keys() - self._spellings}
-        model, held = type(self.estimator)(**settings), {}
+        model, held = type(self.estimator)(**settings), Settings()
         if valid and has_fit_parameter(model, "eval_X"):  # From 4.7 on.
             held = {"eval_X": valid.X, "eval_y": valid.y}
         elif valid:

@@ -77,7 +77,9 @@ class Corners:
                 return np.zeros(len(own), bool)
             each.append(reach.moved(own, bounds))
         ends = reduce(Ends.hull, each)
-        is_sure = reach.add_lookups(ends, batch.table, own) if swaps else True
+        is_sure = np.ones(len(own), bool)
+        if swaps:
+            is_sure = reach.add_lookups(ends, batch.table, own)
         is_sure &= ~ends.may_vanish.any(axis=1)
         least, most = (
             np.fmin.reduce(ends.low, axis=1),

@@ -1,6 +1,6 @@
 """A sum of trees behind converted steps, with its splits taken back to the raw columns."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -88,7 +88,8 @@ class TreeModel(Predictor):
         cls, graph: Graph, setting: Setting, steps: Preprocessing
     ) -> "TreeModel | Opaque":
         """Return it, or the op that hides where a split lies."""
-        if not graph.layers[0].twins:  # Their corners settle most rows.
+        # Their corners settle most rows of twin boosters.
+        if not cast(Trees, graph.layers[0]).twins:
             import_extra("veritas", "trees")
         features = steps.traced.features
         forest = graph.layers[0].on(features)

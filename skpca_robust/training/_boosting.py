@@ -14,7 +14,7 @@ from ..convert._recoding import as_named
 from ..convert._registry import trees
 from ..data._labels import check_labels
 from ..data._matrices import BLOCK_SIZE, check_columns, record_columns
-from ..data._params import check_size, draw_seed
+from ..data._params import check_flag, check_size, draw_seed
 from ..data._rows import Rows
 from ..data._saving import saved_by_name
 from ..data._weights import check_sample_weight
@@ -41,8 +41,7 @@ class RobustBoostingClassifier(ThreatenedClassifier):
     A stock booster gets each feature that the threat can change twice, and must rise in
     one copy and fall in the other. Its score over the whole threat then lies between
     those at two corners, and each row trains at the worse one. As the last step of a
-    pipeline, it measures the threat on the pipeline's input. More than two classes get a
-    booster each, whose leaves are then refitted together. See :doc:`/robust_boosting`.
+    pipeline, it measures the threat on the pipeline's input. See :doc:`/robust_boosting`.
 
     Parameters
     ----------
@@ -57,6 +56,9 @@ class RobustBoostingClassifier(ThreatenedClassifier):
     clean_weight : float, default=0.0
         The weight with which each attacking row also trains as it is. More gives a better
         clean accuracy, and a worse one under attack.
+    refit_leaves : bool, default=False
+        Whether to refit all the leaves together at the end, under their constraints. That
+        helps where the model underfits, as on images, and overfits a noisy table.
     n_jobs : int, default=None
         How many classes to fit at once, as in scikit-learn.
     verbose : bool, default=False
@@ -97,12 +99,14 @@ class RobustBoostingClassifier(ThreatenedClassifier):
         *,
         threat: Threat,
         clean_weight: float = 0.0,
+        refit_leaves: bool = False,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         self.estimator = estimator
         self.threat = threat
         self.clean_weight = clean_weight
+        self.refit_leaves = refit_leaves
         self.n_jobs = n_jobs
         self.verbose = verbose
 
@@ -145,13 +149,11 @@ class RobustBoostingClassifier(ThreatenedClassifier):
         # Held-out rows measure the proved loss alone.
         clean = np.where(np.isin(range(len(y)), split[0]), self.clean_weight, 0)
         corners = corner_rows(reach, limits, raw, given, attacks, clean)
-        parts = [
-            corners.part(r, labels, weights, self.estimator is None) for r in split
-        ]
+        merges = self.estimator is None
+        train, valid = (corners.part(rows, labels, weights, merges) for rows in split)
 
-        task = Boosting(
-            booster, reach.twins, given.columns, corners, *parts, len(classes)
-        )
+        table = reach.twins, given.columns, corners, train, valid
+        task = Boosting(booster, *table, len(classes), self.refit_leaves)
         self.estimators_ = task.run(self.n_jobs, self.verbose)
         self.classes_, self._layout = classes, vars(reach.twins).copy()
         record_columns(self, X, given.data)
@@ -222,6 +224,7 @@ class RobustBoostingClassifier(ThreatenedClassifier):
         if not isinstance(self.threat, Threat):
             raise TypeError(f"threat must be a Threat, got {self.threat!r}.")
         check_size(self.clean_weight, "clean_weight", zero=True)
+        check_flag(self.refit_leaves, "refit_leaves")
         booster = booster_of(
             HistGradientBoostingClassifier(**_DEFAULTS, random_state=0)
             if self.estimator is None

@@ -26,17 +26,17 @@ class Boosting(NamedTuple):
     train: Part
     valid: Part
     n_classes: int
+    refits: bool
 
     def run(self, n_jobs: int | None, verbose: bool) -> list[Any]:
         """Return the fitted boosters."""
-        labels = range(self.n_classes == 2, self.n_classes)
         order = np.random.default_rng(0).permutation(len(self.train.at))
         fits = Parallel(n_jobs, return_as="generator")(
-            delayed(Boosting._fit)(self, label, order) for label in labels
+            delayed(Boosting._fit)(self, label, order) for label in self._labels
         )
-        bar = tqdm(fits, total=len(labels), unit="booster", disable=not verbose)
+        bar = tqdm(fits, total=len(self._labels), unit="booster", disable=not verbose)
         models, levels = zip(*bar, strict=True)
-        if self.n_classes > 2:
+        if self.refits:
             rows = self.train.labels[order], self.train.weights[order]
             for model, values in zip(models, refit_leaves(levels, *rows), strict=True):
                 booster_of(model).set_leaves(_trees(model), values)
@@ -48,9 +48,13 @@ class Boosting(NamedTuple):
         )
         held = valid if len(valid.y) else None
         model = self.booster.fit(self.twins, self.columns, train, held)
-        if self.n_classes == 2:
+        if not self.refits:
             return model, None
-        return model, Levels.of(_trees(model), train.X, order, self.n_classes)
+        return model, Levels.of(_trees(model), train.X, order, len(self._labels))
+
+    @property
+    def _labels(self) -> range:
+        return range(self.n_classes == 2, self.n_classes)
 
 
 def _trees(model: Any) -> Trees:

@@ -1,8 +1,8 @@
-"""Refit the leaves of all classes' boosters together, on the softmax of their corners.
+"""Refit all the boosters' leaves together, on the proved loss.
 
-A round cannot take back what an earlier one added, and each booster has seen only its own
-class. A tree whose leaves keep their order keeps its constraints, so the variables are the
-steps between a tree's sorted values, and none may be negative.
+A round cannot take back what an earlier one added, and a booster of several sees only its
+own class. A tree whose leaves keep their order keeps its constraints, so the variables are
+the steps between a tree's sorted values, and none may be negative.
 """
 
 from collections.abc import Sequence
@@ -20,8 +20,8 @@ from ..graph._constraints import allowance
 from ..graph._trees import Trees
 
 # It holds each step near the booster's own, against a loss that is summed over rows.
-_PENALTY = 30.0
-_MOST_STEPS = 100
+_PENALTY = 15.0
+_MOST_STEPS = 150
 # Past so many leaves in all, a sample of the rows is used.
 _MOST_REACHED = 2**28
 
@@ -41,7 +41,7 @@ class Levels(NamedTuple):
 
     @classmethod
     def of(
-        cls, booster: Trees, table: np.ndarray, order: np.ndarray, n_classes: int
+        cls, booster: Trees, table: np.ndarray, order: np.ndarray, n_boosters: int
     ) -> Self:
         """Follow as many rows as fit, in this `order`."""
         nodes, n_trees = booster.nodes, len(booster.roots)
@@ -53,7 +53,7 @@ class Levels(NamedTuple):
         is_new = is_first | (np.diff(values, prepend=0) > allowance(booster))
         of_nodes = np.zeros(len(nodes.left), np.int32)
         of_nodes[leaves] = is_new.cumsum() - 1
-        rows = order[: _MOST_REACHED // (n_trees * n_classes)]
+        rows = order[: _MOST_REACHED // (n_trees * n_boosters)]
         of_rows = [
             of_nodes[booster.leaves(booster.encode(Rows(table[rows[span]])))]
             for span in gen_batches(len(rows), max(1, BLOCK_SIZE // 8 // n_trees))
@@ -69,7 +69,9 @@ def refit_leaves(
     n_rows = min(len(levels.of_rows) for levels in boosters)
     ones = np.ones(n_rows * max(levels.of_rows.shape[1] for levels in boosters))
     reached = [_indicators(levels, n_rows, ones) for levels in boosters]
-    is_own = labels[:n_rows] == np.arange(len(boosters))[:, None]
+    # A lone booster's score is that of the second class, beside a 0.
+    n_zeros = int(len(boosters) == 1)
+    is_own = labels[:n_rows] == np.arange(n_zeros + len(boosters))[:, None]
     values, is_first, bases = (
         np.hstack(part) for part in list(zip(*boosters, strict=True))[:3]
     )
@@ -87,10 +89,10 @@ def refit_leaves(
 
     def loss(steps: np.ndarray) -> tuple[float, np.ndarray]:
         own = zip(reached, np.split(summed(steps, 1), ends), strict=True)
-        logs = log_softmax(
-            np.array([rows @ new for rows, new in own]) + bases[:, None], 0
-        )
-        errors = (np.exp(logs) - is_own) * weights[:n_rows]
+        scores = np.zeros(is_own.shape)
+        scores[n_zeros:] = np.array([rows @ new for rows, new in own]) + bases[:, None]
+        logs = log_softmax(scores, axis=0)
+        errors = ((np.exp(logs) - is_own) * weights[:n_rows])[n_zeros:]
         slopes = np.hstack([e @ rows for e, rows in zip(errors, reached, strict=True)])
         moves = steps - start
         total = _PENALTY / 2 * moves @ moves - (logs * is_own).sum(0) @ weights[:n_rows]
@@ -104,6 +106,6 @@ def refit_leaves(
 
 def _indicators(levels: Levels, n_rows: int, ones: np.ndarray) -> sparse.csr_array:
     places = levels.of_rows[:n_rows]
-    starts = np.arange(0, places.size + 1, places.shape[1], np.int32)
+    starts = np.arange(0, places.size + 1, places.shape[1], dtype=np.int32)
     entries = ones[: places.size], places.ravel(), starts
     return sparse.csr_array(entries, (n_rows, len(levels.values)))

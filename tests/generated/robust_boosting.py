@@ -26,5 +26,6 @@ def made_robust(draw, booster, threat):
         booster,
         threat=threat,
         clean_weight=draw.pick("clean weight", [0.0, 0.5, 5.0]),
+        refit_leaves=draw.pick("refit", [False, True]),
         n_jobs=draw.pick("jobs", [None, 1]),
     )

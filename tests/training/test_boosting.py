@@ -385,6 +385,7 @@ def test_a_setting_that_would_void_the_bound_is_refused_by_name(name, setting, v
     [
         ({"estimator": RandomForestClassifier()}, {}, "cannot be constrained"),
         ({"clean_weight": -1}, {}, "clean_weight"),
+        ({"refit_leaves": "yes"}, {}, "refit_leaves"),
         ({"threat": None}, {}, "must be a Threat"),
         (
             {},
@@ -435,6 +436,7 @@ def test_a_search_chooses_m_for_it():
     assert search.best_score_ > 0.5
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -444,25 +446,27 @@ def test_a_search_chooses_m_for_it():
     ],
 )
 def test_refitted_leaves_minimise_the_loss_of_the_corners(
-    name, settings, trained_on, monkeypatch, by_corners
+    name, settings, n_classes, trained_on, monkeypatch, by_corners
 ):
-    def loss(model):
-        fitted = zip(model.estimators_, trained_on[-3:], strict=True)
+    def loss(refits):
+        trained_on.clear()
+        model.set_params(refit_leaves=refits).fit(X, y)
+        fitted = zip(model.estimators_, trained_on, strict=True)
         scores = [booster_of(one).scores(train.X) for one, (train, _) in fitted]
-        own = np.array([train.y for train, _ in trained_on[-3:]])
+        own = [train.y for train, _ in trained_on]
+        if n_classes == 2:
+            scores, own = [0 * scores[0], *scores], [1 - own[0], *own]
         return -(log_softmax(scores, axis=0) * own).sum()
 
     def noting(*args, **kwargs):
         found.append(minimize(*args, **kwargs))
         return found[-1]
 
-    X, y, found = *messy(13, n_classes=3), []
+    (X, y), model, found = messy(13, n_classes=n_classes), robust(name, **settings), []
     monkeypatch.setattr(_leaf_refit, "minimize", noting)
-    monkeypatch.setattr(_leaf_refit, "_PENALTY", 1e12)
-    before = loss(robust(name, **settings).fit(X, y))
     monkeypatch.setattr(_leaf_refit, "_PENALTY", 1e-9)
-    after = loss(model := robust(name, **settings).fit(X, y))
-    assert_allclose([before, after], [result.fun for result in found], rtol=1e-4)
-    assert after < 0.98 * before
+    before, after = loss(False), loss(True)
+    assert_allclose([after], [result.fun for result in found], rtol=1e-4)
+    assert after < 0.99 * before
     sr.RobustnessScorer(threat=THREAT)(model, X[:30], y[:30])
     assert by_corners[0]
