@@ -141,7 +141,7 @@ def cost(name, library, booster):
     ours, plain = (timed(lambda m=m: m.fit(X, y))[1] for m in (model, clone(booster)))
     scorer = sr.RobustnessScorer(threat=threat, certify=True)
     settled = np.resize(
-        np.flatnonzero(by_corners(scorer, model, X_test, y_test)), 20_000
+        np.flatnonzero(by_corners(scorer, model, X_test, y_test)), 100_000
     )
     X_test, y_test = X_test[settled], y_test[settled]
     proofs = timed(lambda: scorer(model, X_test, y_test), 2)[1]

@@ -50,6 +50,13 @@ def training():
     yield f"from {normal:.0f}% to {ours:.0f}%"
 
 
+def boosting():
+    row = results("boosting", "task").loc["cod-rna"]
+    yield f"proves {100 - float(row['with the solver']):.1f}% of cod-rna"
+    yield f"after {row['training, s']} seconds"
+    yield f"reach {100 - float(row.published.split()[0]):.1f}% after"
+
+
 def leads():
     for training in ("normal", "adversarial"):
         claims = results(f"verdicts-{training}", "claim")
@@ -69,7 +76,7 @@ def privacy():
 
 
 @pytest.mark.parametrize(
-    "phrases", [record, certificates, attack, training, leads, privacy]
+    "phrases", [record, certificates, attack, training, boosting, leads, privacy]
 )
 def test_the_readme_quotes_the_results(phrases):
     assert [phrase for phrase in phrases() if phrase not in README] == []

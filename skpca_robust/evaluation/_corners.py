@@ -1,7 +1,6 @@
 """Prove rows of twin boosters by their corners, with one call of each booster."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -11,7 +10,6 @@ import torch
 from ..graph._check import check_loose, check_trees
 from ..graph._claim import Level
 from ..graph._feature_bounds import all_bounds
-from ..graph._intervals import Interval
 from ..graph._ops import Opaque, run
 from ..graph._predictor import Batch, Predictor
 from ..graph._tree_model import TreeModel
@@ -27,7 +25,7 @@ class Corners:
 
     def __init__(self, predictor: TreeModel, boosters: TwinBoosters) -> None:
         self.predictor, self.boosters, self._is_compared = predictor, boosters, False
-        self.reach = TwinEnds(predictor.preprocessing, boosters.twins)
+        self.reach = TwinEnds(predictor.preprocessing, boosters.read)
         self._last: tuple[Any, ...] = (None,)
 
     @classmethod
@@ -40,7 +38,7 @@ class Corners:
         if predictor.claim.level < Level.PROVED or not boosters.are_monotone:
             return None
         corners = cls(predictor, boosters)
-        return corners if boosters.twins.signs[corners.reach.is_moved].all() else None
+        return corners if boosters.read.signs[corners.reach.is_moved].all() else None
 
     def prove_all_swaps(
         self, batch: Batch, targets: np.ndarray, limits: Sequence[tuple[str, Any]]
@@ -69,57 +67,52 @@ class Corners:
         swaps: bool = False,
     ) -> np.ndarray:
         """Return the rows that keep their class under moves of their radii."""
-        predictor, reach, each = self.predictor, self.reach, []
-        features = run(predictor.graph.steps, batch.table)
-        own = self.boosters.twins.table(features)
-        for limit in limits:
-            if (bounds := self._bounds(batch, features.floats, *limit)) is None:
-                return np.zeros(len(own), bool)
-            each.append(reach.moved(own, bounds))
-        ends = reduce(Ends.hull, each)
+        predictor, boosters = self.predictor, self.boosters
+        own = self.reach.own(batch.table)
+        each = [self._moved(batch, own, *limit) for limit in limits]
+        if any(ends is None for ends in each):
+            return np.zeros(len(own), bool)
+        low, high, may_vanish = ends = reduce(Ends.hull, filter(None, each))
         is_sure = np.ones(len(own), bool)
         if swaps:
-            is_sure = reach.add_lookups(ends, batch.table, own)
-        is_sure &= ~ends.may_vanish.any(axis=1)
-        least, most = (
-            np.fmin.reduce(ends.low, axis=1),
-            np.fmax.reduce(ends.high, axis=1),
-        )
-        is_huge = np.fmax(-least, most) > LARGEST
-        ends.low[is_huge] = ends.high[is_huge] = 0
+            is_sure = self.reach.add_lookups(ends, batch.table, own)
+        size = np.fmax(-np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1))
+        is_sure &= ~(may_vanish.any(axis=1) | (size > LARGEST))
+        low[~is_sure] = high[~is_sure] = 0
 
         criterion = predictor.margins(batch, predictor.decision.tolerance).cpu()
         is_other = np.arange(len(predictor.base)) != criterion.labels.numpy()[:, None]
-        scores = (
-            self.boosters.at_corners(ends.low, ends.high, is_other) - predictor.shift
-        )
-        margins = criterion(torch.from_numpy(scores)).numpy() + predictor.error
-        return (
-            is_sure & ~is_huge & (margins + self.boosters.error < -criterion.tolerance)
+        scores = boosters.at_corners(low, high, is_other) - predictor.shift
+        margins = criterion(torch.from_numpy(scores)).numpy()
+        return is_sure & (
+            margins + predictor.error + boosters.error < -criterion.tolerance
         )
 
     @property
     def _covers_swaps(self) -> bool:
-        is_constrained = self.boosters.twins.signs[self.reach.is_swapped].all()
+        is_constrained = self.boosters.read.signs[self.reach.is_swapped].all()
         return bool(is_constrained) and not self.reach.has_mixed_swaps
 
-    def _bounds(
-        self, batch: Batch, features: np.ndarray, norm: str, radius: np.ndarray
-    ) -> Interval | None:
-        """Enclose the features, unless the model fails the conversion check."""
-        predictor = self.predictor
-        model, ball = predictor.around(batch, norm, np.where(radius > 0, radius, 1.0))
-        if not radius.all():
-            moves = ball.low.new_tensor(radius > 0)
-            ball = replace(ball, low=ball.low * moves, high=ball.high * moves)
+    def _moved(
+        self, batch: Batch, own: np.ndarray, norm: str, radius: np.ndarray
+    ) -> Ends | None:
+        """Return the twins' ends, unless the model fails the conversion check."""
+        predictor, steps = self.predictor, self.predictor.graph.steps
         if not self._is_compared:
-            rows = torch.arange(min(len(radius), _N_COMPARED), device=predictor.device)
-            few = batch.take(rows.numpy(force=True)), model, ball[rows]
-            if isinstance(check_trees(predictor, *few), Opaque):
+            rows = np.arange(min(len(radius), _N_COMPARED))
+            few = batch.take(rows)
+            around = predictor.around_or_still(few, norm, radius[rows])
+            if isinstance(check_trees(predictor, few, *around), Opaque):
                 return None
             self._is_compared = True
-        loose = check_loose(predictor, batch, ball) if predictor.graph.steps else None
-        if isinstance(loose, Opaque):
+        if not steps:
+            return self.reach.moved_raw(own, batch.threat, batch.X, radius)
+        _, ball = predictor.around_or_still(batch, norm, radius)
+        if isinstance(loose := check_loose(predictor, batch, ball), Opaque):
             return None
-        traced = predictor.preprocessing.traced
-        return all_bounds(traced, features, batch.threat, batch.X, ball, loose)
+        traced, features = (
+            predictor.preprocessing.traced,
+            run(steps, batch.table).floats,
+        )
+        bounds = all_bounds(traced, features, batch.threat, batch.X, ball, loose)
+        return self.reach.moved(own, bounds)

@@ -97,9 +97,7 @@ def _checked(
     predictor: Predictor, batch: Batch, norm: str, radius: np.ndarray
 ) -> tuple[Any, Ball] | Opaque:
     """Run the conversion check, where a radius may be 0."""
-    model, ball = predictor.around(batch, norm, np.where(radius > 0, radius, 1.0))
-    moves = ball.low.new_tensor(radius > 0)
-    ball = replace(ball, low=ball.low * moves, high=ball.high * moves)
+    model, ball = predictor.around_or_still(batch, norm, radius)
     return FAMILIES[predictor.family].check(predictor, batch, model, ball)
 
 

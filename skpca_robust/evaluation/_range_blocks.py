@@ -1,7 +1,6 @@
 """Reach and bound the ends of a block's ranges. The model gives each reached number."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -381,12 +380,7 @@ class BlockRanger(BlockEvaluator):
 
     def _around(self, trial: Trial) -> tuple[Any, Ball]:
         """Return the model and the ball, whose box is a point where the radius is 0."""
-        moves, (_, _, batch, norm, radius, _) = trial.radius > 0, trial
-        model, ball = self.predictor.around(batch, norm, np.where(moves, radius, 1.0))
-        if moves.all():
-            return model, ball
-        kept = ball.low.new_tensor(moves)
-        return model, replace(ball, low=ball.low * kept, high=ball.high * kept)
+        return self.predictor.around_or_still(trial.batch, trial.norm, trial.radius)
 
     def _moving(self, trial: Trial, is_open: Any = True) -> np.ndarray:
         return np.flatnonzero(trial.radius[:, 0] * len(self.threat.movable) * is_open)

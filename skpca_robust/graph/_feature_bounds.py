@@ -55,17 +55,21 @@ def all_bounds(
     loose: Interval | None,
 ) -> Interval:
     """Enclose all `features`, given those that are `loose`."""
-    low, high, may_be_missing = features.copy(), features.copy(), np.isnan(features)
+    ends, own = [], traced.straight
+    for way, u, further in ((-1, ball.low, np.fmin), (1, ball.high, np.fmax)):
+        values = traced.columnwise(threat.outermost(X, u.numpy(force=True), way))
+        # A missing raw value never moves, whatever an imputer has put in its place.
+        if len(own) == features.shape[1]:
+            ends.append(further(features, values, out=values))
+            continue
+        ends.append(end := features.copy())
+        if len(own):
+            end[:, own] = further(features[:, own], values)
+    bounds = Interval(ends[0], ends[1], np.isnan(features))
     if loose is not None:
-        for whole, part in zip((low, high, may_be_missing), loose, strict=True):
+        for whole, part in zip(bounds, loose, strict=True):
             whole[:, traced.loose] = part
-    if len(own := traced.straight):
-        at: Any = slice(None) if len(own) == low.shape[1] else own
-        for end, u, further in ((low, ball.low, np.fmin), (high, ball.high, np.fmax)):
-            # A missing raw value never moves, whatever an imputer has put in its place.
-            values = traced.columnwise(threat.beyond(X, u.numpy(force=True)))
-            end[:, at] = further(end[:, at], values)
-    return Interval(low, high, may_be_missing)
+    return bounds
 
 
 def relax_features(

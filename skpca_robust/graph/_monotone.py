@@ -116,6 +116,8 @@ class MonotonePaths:
 
     def __call__(self, X: np.ndarray, side: int = 0) -> np.ndarray:
         """Return the values; at `side` -1 or 1, a bound on them in any precision."""
+        if not self.stages:
+            return X.take(self.outputs, axis=1).astype(np.float64, copy=False)
         width = max([X.shape[1], *(stage.outputs.max() + 1 for stage in self.stages)])
         values = np.empty((len(X), width))
         values[:, : X.shape[1]] = X

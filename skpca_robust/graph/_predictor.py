@@ -240,6 +240,16 @@ class Predictor:
         ball = self.box(batch).ball(self.tensor(batch.X), norm, self.tensor(radius))
         return LocalPredictor(self, batch, norm), ball
 
+    def around_or_still(
+        self, batch: Batch, norm: str, radius: np.ndarray
+    ) -> tuple[Any, Ball]:
+        """Do so where a radius may be 0, which makes the box a point."""
+        model, ball = self.around(batch, norm, np.where(radius > 0, radius, 1.0))
+        if radius.all():
+            return model, ball
+        moves = ball.low.new_tensor(radius > 0)
+        return model, replace(ball, low=ball.low * moves, high=ball.high * moves)
+
     def box(self, batch: Batch) -> Box:
         """Return the limits of these rows, on the device."""
         if batch.threat.is_shared:

@@ -3,8 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from ..data._rows import Rows
+from ..threat._box import Box
+from ..threat._region import Region
 from ._intervals import Interval
 from ._ops import run
 from ._preprocessing import Preprocessing
@@ -58,12 +61,30 @@ class TwinEnds:
     def moved(self, own: np.ndarray, bounds: Interval) -> Ends:
         """Return the ends of these twins, from the `bounds` of their features."""
         features, still = self.twins.features, np.flatnonzero(~self.is_moved)
-        may_vanish = bounds.may_be_missing & ~np.isnan(bounds.low)
-        ends = Ends(
-            *(part.take(features, axis=1) for part in (*bounds[:2], may_vanish))
-        )
+        low, high = (side.take(features, axis=1) for side in bounds[:2])
+        ends = Ends(low, high, np.zeros(own.shape, bool))
+        if bounds.may_be_missing.any():
+            is_split = bounds.may_be_missing & ~np.isnan(bounds.low)
+            ends.may_vanish[:] = is_split[:, features]
         ends.low[:, still] = ends.high[:, still] = own[:, still]
         return ends
+
+    def moved_raw(
+        self, own: np.ndarray, threat: Region, X: np.ndarray, radius: np.ndarray
+    ) -> Ends:
+        """Do so where there are no steps, with no work on the columns that no twin is."""
+        moved = np.flatnonzero(self.is_moved)
+        at = np.searchsorted(threat.movable, self.twins.features[moved])
+        limits, X, ends = threat.of_columns(at), X.take(at, axis=1), []
+        box = Box(limits, torch.float64, torch.device("cpu"))
+        ball = box.ball(torch.from_numpy(X), "linf", torch.from_numpy(radius))
+        columns = slice(None) if self.is_moved.all() else moved
+        for way, u, further in ((-1, ball.low, np.fmin), (1, ball.high, np.fmax)):
+            ends.append(end := own.astype(np.float64))
+            end[:, columns] = further(
+                end[:, columns], limits.outermost(X, u.numpy(), way)
+            )
+        return Ends(ends[0], ends[1], np.zeros(own.shape, bool))
 
     def add_lookups(self, ends: Ends, table: Rows, own: np.ndarray) -> np.ndarray:
         """Widen `ends` to each category in reach. Return the rows that agree with that."""

@@ -118,11 +118,30 @@ class TwinBoosters:
         """Bound how far a margin may pass its corners, by the leaves' own rounding."""
         return 2 * max(b.scale * len(b.trees) * allowance(b) for b in self.boosters)
 
+    @cached_property
+    def read(self) -> Twins:
+        """The twins that some tree splits on."""
+        at, twins = self._split_on, self.twins
+        return Twins(
+            twins.features[at], twins.signs[at], twins.codes[at], twins.categories
+        )
+
     def at_corners(
         self, low: np.ndarray, high: np.ndarray, is_upper: np.ndarray
     ) -> np.ndarray:
-        """Return each class's least score between two tables, or else its greatest."""
-        scores, is_rising = np.zeros(is_upper.shape), self.twins.signs > 0
+        """Return each class's least score between ends of those `read`, or its greatest."""
+        scores, is_rising = np.zeros(is_upper.shape), self.read.signs > 0
+        table = np.zeros((len(low), len(self.twins.signs)), self.boosters[0].dtype)
         for k, score in enumerate(self.scores, int(len(self.scores) == 1)):
-            scores[:, k] = score(np.where(is_upper[:, [k]] == is_rising, high, low))
+            table[:, self._split_on] = np.where(
+                is_upper[:, [k]] == is_rising, high, low
+            )
+            scores[:, k] = score(table)
         return scores
+
+    @cached_property
+    def _split_on(self) -> np.ndarray:
+        # A leaf has feature 0, so there is always one.
+        return np.unique(
+            np.hstack([booster.nodes.feature for booster in self.boosters])
+        )

@@ -44,6 +44,11 @@ class Reach:
         rules = self.rules and self.rules[rows]
         return replace(self, low=low, high=high, scale=scale, rules=rules)
 
+    def of_columns(self, columns: np.ndarray) -> "Reach":
+        """Return the limits of some columns alone, without the rules."""
+        names = "low", "high", "scale", "direction", "is_integer", "is_single", "holes"
+        return Reach(*(getattr(self, name)[..., columns] for name in names))
+
     @property
     def is_shared(self) -> bool:
         """Whether all rows have the same limits."""
@@ -98,6 +103,22 @@ class Reach:
             stored = np.where(self.is_single, end.astype(np.float32), end)
         end = np.where(way * (stored - end) > 0, stored, end)
         return self.off_holes(X, end.clip(np.fmin(self.low, X), np.fmax(self.high, X)))
+
+    def outermost(self, X: np.ndarray, u: np.ndarray, way: int) -> np.ndarray:
+        """Go as far as `beyond` for moves of one `way`, or a rounding more, and quickly."""
+        if self.is_integer.any() or len(self.holes):
+            return self.beyond(X, u)
+        end = np.abs(X)
+        end *= way * 2.0**-49
+        end *= u != 0
+        end += u * (self.scale * (1 + 3 * ROUNDING))
+        end += X
+        further, nearer = (np.minimum, np.maximum)[::-way]
+        if self.is_single.any():
+            with np.errstate(over="ignore"):
+                columns: Any = slice(None) if self.is_single.all() else self.is_single
+                end[:, columns] = further(end[:, columns], end[:, columns].astype("f"))
+        return nearer(end, self.high if way > 0 else self.low, out=end)
 
     def perturb(
         self, X: np.ndarray, u: np.ndarray, norm: str, radius: Radius, has_jumps: bool
