@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data._frames import category_columns
 from ..data._rows import Rows
 from ..graph._ops import Fill, Op, Opaque
 from ._columnwise import _ANY_MISSING
@@ -123,9 +124,13 @@ def _fill(step: Any, names: list[Any], fills: dict[Any, Any], flags: Any = ()) -
 @_listed("CategoricalImputer", f"{_ENCODER} imputation_method fill_value return_object")
 def _imputer(step: Any) -> Op:
     method = getattr(step, "imputation_method", None)
-    filler = _FILLER if method == "missing" and step.fill_value == _FILLER else None
 
     def build(names: list[Any], given: Rows | None) -> Op:
+        filler = step.fill_value if method == "missing" else None
+        # It refuses a categorical dtype that lists its filler. Other columns may hold that.
+        listed = {names[j] for j in category_columns(given.data)} if given else set()
+        if filler != _FILLER and not listed.issuperset(step.variables_):
+            filler = None
         op = _fill(step, names, step.imputer_dict_)
         op = replace(op, filler=filler, filler_may_be_real=True)
         return (given and _if_fill_widens(op, given, step)) or op
