@@ -1,7 +1,6 @@
 """Fit a user's booster with monotone constraints: how each library spells its settings."""
 
 import json
-import re
 from ast import literal_eval
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -94,10 +93,18 @@ class Booster:
     ) -> Any:
         """Return a clone, fitted on the twins of these columns."""
         settings = clone(self.estimator).get_params(deep=False)
-        unset = ["class_weight", "num_class", *self.stopping * (valid is None)]
-        for name in ("objective", "metric", "metrics", "eval_metric"):
-            if re.search("multi|mlogloss|merror|auc_mu", str(settings.get(name))):
-                unset.append(name)
+        # With no metric of its own, it stops on its loss.
+        unset = [
+            "class_weight",
+            "num_class",
+            "metric",
+            "metrics",
+            "eval_metric",
+            "scoring",
+        ]
+        unset += self.stopping * (valid is None)
+        if "multi" in str(settings.get("objective")):
+            unset.append("objective")
         settings = {name: settings[name] for name in settings.keys() - unset}
         settings[self.constraints] = tuple(twins.signs.tolist())
         for name in self.by_feature:
@@ -178,6 +185,8 @@ class _Histograms(Booster):
         # With no fraction, it stops on the training loss.
         if settings["validation_fraction"] is not None:
             settings["early_stopping"] = valid is not None
+        # It cannot bin a column that has no value, and will not split a constant one.
+        train.X[:, np.isnan(np.fmax.reduce(train.X))] = 0
         held = zip(["X_val", "y_val", "sample_weight_val"], valid or (), strict=False)
         return HistGradientBoostingClassifier(**settings).fit(*train, **dict(held))
 
@@ -196,6 +205,8 @@ class _LightGBM(Booster):
         listed: Any = next(
             (value for value in given if value not in (None, "auto")), []
         )
+        if isinstance(listed, str) and listed.startswith("name:"):
+            listed = listed.removeprefix("name:").split(",")
         return columns.select(_unquoted(listed), "categorical_feature")
 
     def scores(self, table: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.frozen import FrozenEstimator
 
 from ..data._saving import saved_by_name
 from ..graph._ops import Opaque
@@ -15,14 +16,20 @@ from ._registry import regression_trees, trees
 _LIBRARIES = {"lightgbm": _lightgbm, "xgboost": _xgboost}
 
 
+def is_native(model: Any) -> bool:
+    """Whether it is LightGBM's or XGBoost's own `Booster`."""
+    return library_of(type(model)) in _LIBRARIES and type(model).__name__ == "Booster"
+
+
 def adapted(model: Any) -> Any:
     """Return a native booster as a fitted estimator, and anything else as it is."""
+    if isinstance(model, FrozenEstimator) and is_native(model.estimator):
+        model = model.estimator
     if (library_of(type(model)), type(model).__name__) == ("catboost", "CatBoost"):
         return _catboost.as_classifier(model)
-    library = _LIBRARIES.get(library_of(type(model)))
-    if library is None or type(model).__name__ != "Booster":
+    if not is_native(model):
         return model
-    n_classes = library.count_classes(model)
+    n_classes = _LIBRARIES[library_of(type(model))].count_classes(model)
     return BoosterClassifier(model, n_classes) if n_classes else BoosterRegressor(model)
 
 

@@ -12,7 +12,7 @@ from ..data._rows import Rows
 from ..graph._source import Source
 from ..transformers._schema import SchemaEncoder
 from ._answers import class_scores, score_method
-from ._native import adapted
+from ._native import adapted, is_native
 from ._parse import Step, parse
 from ._thresholds import wrapped
 
@@ -30,6 +30,11 @@ class Parts(NamedTuple):
         """Parse a fitted model. The outermost of `wrappers` comes first."""
         tree, wrappers = parse(adapted(estimator), name), []
         *steps, last = tree.sequence()
+        if is_native(last.estimator):
+            raise ValueError(
+                "scikit-learn's Pipeline cannot hold a native Booster. Join the fitted "
+                "steps and the booster with skpca_robust.make_pipeline."
+            )
         while isinstance(last.estimator, BaseEstimator) or hasattr(
             last.estimator, "initialized_"
         ):

@@ -45,6 +45,8 @@ class Rows:
                 f"Expected a 2-dimensional table of rows, got a {type(X).__name__}. "
                 "Reshape your data: one row is frame.iloc[[i]], or pandas.DataFrame([row])."
             )
+        if isinstance(X, list) and X and isinstance(X[0], Mapping):
+            raise ValueError("X is a list of records. Pass pandas.DataFrame(X).")
         if isinstance(X, np.ndarray) and X.dtype.kind == "M":
             raise ValueError("X is an array of dates. Put them in a data frame.")
         if isinstance(X, list | np.ndarray) and text_columns(X):

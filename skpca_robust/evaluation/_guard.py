@@ -13,6 +13,9 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from ..convert._callers import pipeline_fits, transformers
+from ..convert._native import adapted
+from ..convert._parse import count_changes, parse
 from ..data._requests import Form, as_table, form_of, is_request
 from ..data._rows import Rows
 from ..data._saving import saved_by_name
@@ -26,6 +29,21 @@ _MAX_CHECKERS, _N_TRIED = 16, 32
 
 def _estimator_has(name: str) -> Callable[[Any], bool]:
     return lambda guard: hasattr(getattr(guard, "estimator_", guard.estimator), name)
+
+
+def _check_outermost() -> None:
+    """Refuse steps before the guard: its threat would be in their units."""
+    for fit in pipeline_fits():
+        last = parse(fit.pipeline.steps[-1][1], fitted=False)
+        is_held = any(
+            isinstance(step.estimator, GuardedClassifier)
+            for step in last.walk(unfitted=True)
+        )
+        if is_held and count_changes(transformers(fit)):
+            raise ValueError(
+                "A guard behind other steps would measure the threat on their output, and "
+                "not on the raw rows. Put the whole pipeline inside GuardedClassifier."
+            )
 
 
 def _warn_of(reason: str) -> None:
@@ -107,12 +125,13 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """
         if not isinstance(self.threat, Threat):
             raise TypeError(f"threat must be a Threat, got {self.threat!r}.")
-        if not hasattr(self.estimator, "fit"):
+        _check_outermost()
+        if not hasattr(given := adapted(self.estimator), "fit"):
             raise TypeError(
                 f"{type(self.estimator).__name__} has no fit. Pass a scikit-learn "
                 "classifier; wrap a torch module in skorch's NeuralNetClassifier."
             )
-        estimator = clone(self.estimator).fit(X, y, **fit_params)
+        estimator = clone(given).fit(X, y, **fit_params)
         threat = clone(self.threat)
         if not hasattr(estimator, "classes_"):
             raise ValueError(
@@ -261,10 +280,13 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         mapping = MethodMapping().add(caller="fit", callee="fit")
-        return router.add(estimator=self.estimator, method_mapping=mapping)
+        return router.add(estimator=adapted(self.estimator), method_mapping=mapping)
 
     def __sklearn_tags__(self) -> Tags:
-        tags, inner = super().__sklearn_tags__(), deepcopy(get_tags(self.estimator))
+        tags, inner = (
+            super().__sklearn_tags__(),
+            deepcopy(get_tags(adapted(self.estimator))),
+        )
         tags.input_tags = inner.input_tags
         tags.classifier_tags = inner.classifier_tags or tags.classifier_tags
         tags.classifier_tags.multi_label = False

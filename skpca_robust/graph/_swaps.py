@@ -35,8 +35,9 @@ def lacks_categories(column: Any) -> str:
     """Say that nothing tells what a column may be swapped to."""
     return (
         f"Column {column!r} is categorical, but no encoder reads it as it is, so its "
-        "categories are unknown. Add a OneHotEncoder, or list columns that are already "
-        "one-hot as a list inside categorical, or the swaps in transitions."
+        "categories are unknown. List the swaps in transitions, or add a OneHotEncoder; a "
+        "search needs only a categorical dtype. Columns that are already one-hot go as a "
+        "list inside categorical."
     )
 
 

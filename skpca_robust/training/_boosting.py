@@ -30,9 +30,6 @@ from ._split import class_weight_of_rows, split_rows
 from ._threatened import ThreatenedClassifier
 from ._upstream import Upstream
 
-# A penalty counts weights, where a least size of leaf would count rows.
-_DEFAULTS = {"min_samples_leaf": 1, "l2_regularization": 3.0, "early_stopping": False}
-
 
 @saved_by_name
 class RobustBoostingClassifier(ThreatenedClassifier):
@@ -136,6 +133,11 @@ class RobustBoostingClassifier(ThreatenedClassifier):
         )
         classes, labels = np.unique(y, return_inverse=True)
         _check_classes(classes, np.bincount(labels, weights))
+        if len(classes) > 2 and booster.signs(given.columns).any():
+            raise ValueError(
+                f"{booster.constraints} would make every class's score follow a column, "
+                "which says nothing of their probabilities. Leave it out."
+            )
         self._check_named_classes()
         upstream = Upstream.of(self, X, given.data)
         threat, raw = self._threat(), upstream.table
@@ -206,6 +208,24 @@ class RobustBoostingClassifier(ThreatenedClassifier):
         best = self._scores(X).argmax(axis=1)
         return self.classes_[best]
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters; ``estimator__max_iter`` and the like reach the booster.
+
+        Parameters
+        ----------
+        **params : dict
+            Parameters by name.
+
+        Returns
+        -------
+        self
+            The classifier.
+        """
+        is_default = params.get("estimator", self.estimator) is None
+        if is_default and any(name.startswith("estimator__") for name in params):
+            params["estimator"] = _default_booster()
+        return super().set_params(**params)
+
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         given, twins = Rows.of(X), Twins(**self._layout)
@@ -225,11 +245,8 @@ class RobustBoostingClassifier(ThreatenedClassifier):
             raise TypeError(f"threat must be a Threat, got {self.threat!r}.")
         check_size(self.clean_weight, "clean_weight", zero=True)
         check_flag(self.refit_leaves, "refit_leaves")
-        booster = booster_of(
-            HistGradientBoostingClassifier(**_DEFAULTS, random_state=0)
-            if self.estimator is None
-            else self.estimator
-        )
+        is_default = self.estimator is None
+        booster = booster_of(_default_booster() if is_default else self.estimator)
         booster.check()
         return booster
 
@@ -242,6 +259,13 @@ class RobustBoostingClassifier(ThreatenedClassifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
+
+
+def _default_booster() -> HistGradientBoostingClassifier:
+    # A penalty counts weights, where a least size of leaf would count rows.
+    return HistGradientBoostingClassifier(
+        min_samples_leaf=1, l2_regularization=3.0, early_stopping=False, random_state=0
+    )
 
 
 def _check_classes(classes: np.ndarray, totals: np.ndarray) -> None:

@@ -8,6 +8,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 
 from ..convert._callers import needs_raw_rows
+from ..convert._native import adapted
 from ..convert._parse import parse
 from ..data._rows import Rows
 from ..data._saving import saved_by_name
@@ -128,7 +129,8 @@ def make_pipeline(
     Parameters
     ----------
     *steps : estimators
-        The steps, in order.
+        The steps, in order. The last may be a native ``Booster``, which `fit` leaves as
+        it is.
     memory : str or joblib.Memory, default=None
         Where to cache fitted transformers.
     transform_input : list of str, default=None
@@ -151,7 +153,7 @@ def make_pipeline(
     >>> list(make_pipeline(PCAProjector(16), RobustMLPClassifier()).named_steps)
     ['pcaprojector', 'robustmlpclassifier']
     """
-    named = pipeline.make_pipeline(*steps).steps
+    named = pipeline.make_pipeline(*steps[:-1], *map(adapted, steps[-1:])).steps
     return Pipeline(
         named, memory=memory, transform_input=transform_input, verbose=verbose
     )

@@ -130,3 +130,11 @@ def test_a_saved_guard_answers_a_request_as_it_does_the_table(dtype):
 def test_a_guard_that_was_saved_without_dtypes_asks_for_a_table():
     with pytest.raises(ValueError, match="Pass a table of one row"):
         load("tables")["guard"].check({"a": 1})
+
+
+def test_a_list_of_requests_is_refused_with_the_way_to_pass_them():
+    X = pd.DataFrame({"a": np.arange(40.0)})
+    threat = sr.Threat(eps=1, bounds=None)
+    guard = sr.GuardedClassifier(LogisticRegression(), threat=threat).fit(X, X.a > 20)
+    with pytest.raises(ValueError, match=r"pandas.DataFrame\(X\)"):
+        guard.check([{"a": 1.0}, {"a": 2.0}])

@@ -169,7 +169,7 @@ def test_each_row_trains_at_its_worst_corner(trained_on):
         [9.5, 1, 0, 7, 10, 1, 0],
         [np.nan, 0, 0, 7, np.nan, 0, 0],
     ]
-    assert_array_equal(train.X, expected)
+    assert_allclose(train.X, expected)
     assert valid is train.weights is None
 
 
@@ -178,7 +178,7 @@ def test_other_classes_and_clean_copies_train_as_they_are(trained_on):
     model = robust(threat=threat).set_params(clean_weight=0.25)
     model.fit([[3.0], [5.0], [8.0]], ["bad", "good", "bad"], sample_weight=[2, 1, 0])
     rows = sorted(np.column_stack(trained_on[0][0]).tolist())
-    assert rows == [[3, 3, 0, 0.5], [4, 2, 0, 2], [5, 5, 1, 1]]
+    assert_allclose(rows, [[3, 3, 0, 0.5], [4, 2, 0, 2], [5, 5, 1, 1]])
 
 
 def test_a_feature_that_a_move_can_make_missing_trains_both_ways(trained_on):
@@ -345,9 +345,12 @@ def test_probabilities_follow_each_boosters_own(name, settings, by_corners):
     [
         (
             "histograms",
-            {"early_stopping": True, "n_iter_no_change": 3, "max_iter": 300},
+            {"early_stopping": True, "scoring": "roc_auc", "max_iter": 300},
         ),
-        ("lightgbm", {"early_stopping_rounds": 3, "n_estimators": 300}),
+        (
+            "lightgbm",
+            {"early_stopping_rounds": 3, "n_estimators": 300, "metric": "auc"},
+        ),
         ("xgboost", {"early_stopping_rounds": 3, "n_estimators": 300}),
     ],
 )
@@ -359,6 +362,7 @@ def test_it_stops_early_on_the_corners_of_held_out_rows(name, settings, trained_
     assert_array_equal(valid.X[:, 0] - valid.X[:, 4], np.where(valid.y, -2, 2))
     names = "n_iter_", "best_iteration_", "best_iteration"
     assert next(getattr(booster, n) for n in names if hasattr(booster, n)) < 100
+    assert "auc" not in repr(booster)
     assert sr.RobustnessScorer(threat=MOVES).evaluate(model, X[:50], y[:50]).exact
 
 
@@ -399,6 +403,20 @@ def test_bad_input_is_refused(settings, change, cause):
     X, y = table(0)
     with pytest.raises((TypeError, ValueError), match=cause):
         robust().set_params(**settings).fit(X.assign(**change), y)
+
+
+def test_a_monotone_constraint_needs_two_classes():
+    with pytest.raises(ValueError, match="monotonic_cst would make every class"):
+        robust(monotonic_cst={"a": 1}).fit(*table(0, n_classes=3))
+
+
+def test_the_default_booster_takes_settings_and_an_empty_column():
+    X, y = table(0)
+    model = sr.RobustBoostingClassifier(threat=THREAT).set_params(estimator__max_iter=5)
+    expected = clone(model).fit(X, y).predict_proba(X)
+    X = X.assign(empty=np.nan)
+    assert model.fit(X, y).estimators_[0].n_iter_ == 5
+    assert_array_equal(model.predict_proba(X), expected)
 
 
 def test_containers_and_workers_give_the_same_model(capsys):
