@@ -66,7 +66,8 @@ def test_imports_point_down(layer):
 BUILT = {
     "__main__.py": {"GridSearchCV", "Pipeline"},
     "export": {"LabelEncoder"},  # ONNX has an operator of this name.
-    "training": {"Pipeline", "NeuralNet", "NeuralNetClassifier"},
+    "training": {"Pipeline", "NeuralNet", "NeuralNetClassifier"}
+    | {"HistGradientBoostingClassifier"},
 }
 
 

@@ -12,7 +12,8 @@ from ._bisection import MAX_STEPS, are_apart, between
 from ._blocks import Block, BlockEvaluator, Trial
 
 # A share of the distance, which is enough to rank by.
-_PRECISION = 1e-3
+# Each step of a search by predict is dear, and its answer no more precise than this.
+_PRECISION, _SEARCH_PRECISION = 1e-3, 5e-2
 # A smaller share of the radius is the boundary itself.
 _BOUNDARY = 1e-9
 
@@ -50,8 +51,9 @@ class NearestOrigins(BlockEvaluator):
         low, high = np.zeros(len(rows)), np.where(rows, distance, 0)
         # Swaps alone come first.
         trial = low
+        precision = _SEARCH_PRECISION if self.predictor.is_sampled else _PRECISION
         for step in range(MAX_STEPS):
-            if not (rows := rows & are_apart(low, high, _PRECISION, step)).any():
+            if not (rows := rows & are_apart(low, high, precision, step)).any():
                 break
             limits = [(self.threat.norm, trial * self.threat.radius)]
             found = self.attack(block, rows, limits)

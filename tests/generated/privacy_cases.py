@@ -40,7 +40,7 @@ def draw_privacy_case(draw, description):
 
 def draw_groups(draw, tables, description):
     """Return the tables and their ids. With ids, the second's last person has more rows."""
-    if not draw.chance("groups", 0.4):
+    if not draw.chance("groups", 0.5):
         return tables, [None, None]
     own, cells = draw.within("groups"), tables[1].cells
     size, n_more = own.pick("size", [1, 2, 3]), own.pick("more rows", [1, 7, 40])

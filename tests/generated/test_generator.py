@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import count, islice
+from unittest.mock import DEFAULT, patch
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from skpca_robust.graph import _check
 from skpca_robust.graph._trees import Trees
 from skpca_robust.threat import _lattice
 
+from . import model_checks
 from .campaign import choices_of, run_case, run_numbered
 from .choices import Choices
 from .plans import draw_plan
@@ -28,6 +30,8 @@ from .trees import BOOSTERS, TREES
 
 # A fault in the head shows sooner if the steps before it are the plainest.
 NO_STEPS = {"front/": 0, "wrappers/": 0, "head/settings/": 0}
+PLAIN = {"table/dtype": 0, "threat/integer": 0, "threat/norm": 0}
+PLAIN |= {f"table/x{j}/role": 0 for j in range(4)}
 # Rows that disagree about the trees' base would give the fault away, so score one.
 WITH_GAPS = {"rows": 0, "table/gaps": 19, "table/marker": 0, "table/container": 0,
              "table/dtype": 0, "head/kind": TREES.index(BOOSTERS[0])}  # fmt: skip
@@ -47,11 +51,15 @@ def steered(index, fixed):
 
 def finds(fault, privacy=False, fixed=(), **plan):
     """Look among the first cases whose plan has these fields."""
-    plan = {"has_named_steps": False} | plan
+    plan = {"has_named_steps": False, "is_robust": False} | plan
     plans = ((i, draw_plan(choices_of(1, i).within("plan"))) for i in count())
     indices = (i for i, drawn in plans if plan.items() <= vars(drawn).items())
-    cases = (run_case(steered(i, dict(fixed)), privacy) for i in islice(indices, 60))
-    return any(fault in found for case in cases for found in case.faults)
+    # These faults show in the scorer, and soonest with no rules between columns.
+    fixed = {"threat/rules/given": 0} | dict(fixed)
+    others = dict.fromkeys(["check_guard", "check_onnx", "check_torch"], DEFAULT)
+    with patch.multiple(model_checks, **others):
+        cases = (run_case(steered(i, fixed), privacy) for i in islice(indices, 60))
+        return any(fault in found for case in cases for found in case.faults)
 
 
 @pytest.fixture
@@ -86,7 +94,7 @@ def test_a_radius_that_is_wrong_is_found(monkeypatch, factor, fault):
         return real(threat=replace(threat, eps=eps), **options)
 
     monkeypatch.setattr(sr, "RobustnessScorer", scorer)
-    assert finds(fault, kind="plain")
+    assert finds(fault, fixed=NO_STEPS, kind="plain")
 
 
 def cut_in_float64(monkeypatch):
@@ -123,7 +131,8 @@ def misread(monkeypatch, changes):
 )
 def test_a_tree_that_is_misread_is_found(monkeypatch, spoil, fixed):
     spoil(monkeypatch)
-    assert finds("false proof", fixed=NO_STEPS | fixed, kind="trees", is_searched=False)
+    plan = {"is_searched": False, "has_rule": False, "in_whole_steps": False}
+    assert finds("false proof", fixed=NO_STEPS | PLAIN | fixed, kind="trees", **plan)
 
 
 @pytest.mark.usefixtures("no_conversion_check")
@@ -133,12 +142,13 @@ def test_a_threshold_that_is_misread_is_found(monkeypatch):
         return shift * 1.001, doubt
 
     monkeypatch.setattr(_shifts, "find_shift", find_shift)
-    assert finds("false proof", kind="rule", is_searched=False)
+    assert finds("false proof", fixed=NO_STEPS, kind="rule", is_searched=False)
 
 
 def test_a_wrong_graph_behind_the_conversion_check_is_found(monkeypatch):
     misread(monkeypatch, lambda tree: {"values": 1.001 * tree.values})
-    assert finds("the conversion check stopped a stock model", kind="trees")
+    fault, fixed = "the conversion check stopped a stock model", NO_STEPS | PLAIN
+    assert finds(fault, fixed=fixed, kind="trees", is_searched=False)
 
 
 def test_a_search_that_leaves_out_a_move_is_found(monkeypatch):

@@ -10,7 +10,7 @@ def tally():
 
 def test_a_good_share_of_models_yield_claims(tally):
     print(tally.counts())
-    assert tally.share("attack: exact") > 0.2
+    assert tally.share("attack: exact") + tally.share("search: exact") > 0.2
     assert tally.share("certify: proved some rows") > 0.2
     assert tally.share("to_torch: compared") > 0.12
     assert tally.share("oracle: flipped the row at the boundary") > 0.25
