@@ -141,14 +141,22 @@ def _head(step: Step) -> tuple[Any, Sequence[str]]:
     if inner := [*map(_served, wrapped(step))]:
         if not isinstance(model, CalibratedClassifierCV):
             return _threshold(step, *inner), inner[0].methods
-        return _calibration(model, inner), [PROBABILITIES]
+        calibration = _calibration(model, inner)
+        # skl2onnx would take the nearest knot, and not the line between two.
+        if calibration is None and model.method == "isotonic":
+            raise UnsupportedModelError(
+                f"{step} cannot be exported: its model's scores are not read, or a fold "
+                "lacks a class. Use method='sigmoid', or another model."
+            )
+        return calibration, [PROBABILITIES]
     if role_of(step) == "regressor":
         return _regressor(step), [NUMBER]
     if type(model) is VotingClassifier:
         return _vote(step), [PROBABILITIES]
     found, marks = classifier_of(step)
     if isinstance(found, Module):
-        return found, [PROBABILITIES]
+        is_ours = library_of(type(model)) == "skpca_robust"
+        return found, [PROBABILITIES] + [SCORES] * is_ours
     listing = listing_of("classifier", type(model))
     # Leaves that were scaled add up otherwise, and so would break a tie otherwise.
     is_sum = isinstance(found, Trees) and not found.is_reweighted

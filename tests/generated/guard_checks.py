@@ -33,7 +33,7 @@ def check_guard(case, flips, findings):
         guard = sr.GuardedClassifier(FrozenEstimator(oracle.model), threat=case.threat)
         guard.fit(scored.build(), case.labels)
         # The nearest origins cost more, so only some cases ask for them.
-        return guard.check(table.build(), distance=len(made) == 4)
+        return guard.check(table.build(), distance=len(made) % 12 == 0)
 
     if (result := findings.call("guard", check)[0]) is None:
         return

@@ -31,7 +31,9 @@ class Exported:
     ) -> None:
         self._arguments = estimator, table, zipmap
         self.model = Model(estimator)
-        self.sample = table.take(sample_rows(len(table), _CHECKED_ROWS, 0))
+        rows = sample_rows(len(table), _CHECKED_ROWS, 0)
+        # One row could not show a graph that mixes the rows of a batch.
+        self.sample = table.take(np.resize(rows, max(len(rows), 2)))
         self.inputs = _inputs(table, self.sample)
         taken, prefix = {port.name for port in self.inputs}, "_"
         while any(name.startswith(prefix) for name in taken):
