@@ -76,9 +76,9 @@ class Corners:
         is_sure = np.ones(len(own), bool)
         if swaps:
             is_sure = self.reach.add_lookups(ends, batch.table, own)
-        size = np.fmax(-np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1))
-        is_sure &= ~(may_vanish.any(axis=1) | (size > LARGEST))
-        low[~is_sure] = high[~is_sure] = 0
+        if may_vanish.any() or not np.maximum(-low.min(), high.max()) <= LARGEST:
+            is_sure &= ~(may_vanish | (low < -LARGEST) | (high > LARGEST)).any(axis=1)
+            low[~is_sure] = high[~is_sure] = 0
 
         criterion = predictor.margins(batch, predictor.decision.tolerance).cpu()
         is_other = np.arange(len(predictor.base)) != criterion.labels.numpy()[:, None]

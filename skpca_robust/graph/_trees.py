@@ -165,7 +165,9 @@ class Trees(Op):
     def encode(self, features: Rows) -> np.ndarray:
         """Return numbers, with each category's position, or -1 for an unknown one."""
         features.refuse_text(self._numeric)
-        values = features.floats.copy()
+        values = (
+            features.floats.copy() if "O" in features.dtypes else features.numbers()
+        )
         if self.gaps:
             values[self._are_missing(features)] = np.nan
         if self.own_codes:

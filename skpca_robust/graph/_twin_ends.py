@@ -76,14 +76,19 @@ class TwinEnds:
         moved = np.flatnonzero(self.is_moved)
         at = np.searchsorted(threat.movable, self.twins.features[moved])
         limits, X, ends = threat.of_columns(at), X.take(at, axis=1), []
-        box = Box(limits, torch.float64, torch.device("cpu"))
-        ball = box.ball(torch.from_numpy(X), "linf", torch.from_numpy(radius))
-        columns = slice(None) if self.is_moved.all() else moved
-        for way, u, further in ((-1, ball.low, np.fmin), (1, ball.high, np.fmax)):
+        radii = radius if np.ptp(radius) else radius[:1]
+        sides = [way * radii * (way * limits.direction >= 0) for way in (-1, 1)]
+        if limits.is_integer.any() or len(limits.holes):
+            box = Box(limits, torch.float64, torch.device("cpu"))
+            ball = box.ball(torch.from_numpy(X), "linf", torch.from_numpy(radius))
+            sides = [ball.low.numpy(), ball.high.numpy()]
+        for way, u, further in zip((-1, 1), sides, (np.fmin, np.fmax), strict=True):
+            values = limits.outermost(X, u, way)
+            if self.is_moved.all():
+                ends.append(further(values, own, out=values))
+                continue
             ends.append(end := own.astype(np.float64))
-            end[:, columns] = further(
-                end[:, columns], limits.outermost(X, u.numpy(), way)
-            )
+            end[:, moved] = further(end[:, moved], values)
         return Ends(ends[0], ends[1], np.zeros(own.shape, bool))
 
     def add_lookups(self, ends: Ends, table: Rows, own: np.ndarray) -> np.ndarray:

@@ -109,15 +109,15 @@ class Reach:
         if self.is_integer.any() or len(self.holes):
             return self.beyond(X, u)
         end = np.abs(X)
-        end *= way * 2.0**-49
-        end *= u != 0
+        end *= way * 2.0**-49 * (u != 0)
         end += u * (self.scale * (1 + 3 * ROUNDING))
         end += X
         further, nearer = (np.minimum, np.maximum)[::-way]
-        if self.is_single.any():
-            with np.errstate(over="ignore"):
-                columns: Any = slice(None) if self.is_single.all() else self.is_single
-                end[:, columns] = further(end[:, columns], end[:, columns].astype("f"))
+        with np.errstate(over="ignore"):
+            if self.is_single.all():
+                further(end, end.astype("f"), out=end)
+            elif self.is_single.any():
+                further(end, end.astype("f"), out=end, where=self.is_single)
         return nearer(end, self.high if way > 0 else self.low, out=end)
 
     def perturb(
