@@ -1,12 +1,13 @@
-"""Test whether steps that are not listed treat each row by itself."""
+"""Test whether steps treat each row by itself, where no list can say so."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from ..data._frames import first_missing
 from ..data._rows import Rows
-from ._ops import Op, Opaque, run, walk
+from ._ops import Lookup, Op, Opaque, run, walk
 from ._source import Source
 
 _N_ROWS, _N_ALONE = 32, 8
@@ -17,7 +18,7 @@ def mixes_rows(steps: Sequence[Op], table: Rows) -> list[Opaque]:
     """Return an op that says so, if a row's features depend on the rows beside it."""
     unlisted = [op for op in walk(steps) if isinstance(op, Opaque) and op.is_unlisted]
     if not unlisted:
-        return []
+        return _respells_missing_text(steps, table)
     # Filling from the batch shows only in rows with missing values.
     alone = list(dict.fromkeys([*first_missing(table.data), 0, len(table) - 1]))[
         :_N_ALONE
@@ -31,6 +32,25 @@ def mixes_rows(steps: Sequence[Op], table: Rows) -> list[Opaque]:
                 f"{unlisted[0].source}. Have each step learn its statistics in fit."
             )
             return [Opaque.inexact(reason)]
+    return []
+
+
+def _respells_missing_text(steps: Sequence[Op], table: Rows) -> list[Opaque]:
+    """Between steps, pandas makes NaN of a None, but not in a column of nothing else."""
+    text = np.flatnonzero(table.dtypes == "O")
+    if not (len(text) and any(isinstance(op, Lookup) for op in walk(steps))):
+        return []
+    words = table.select(text)
+    for row in list(dict.fromkeys(first_missing(words.data)))[:_N_ALONE]:
+        together = run(steps, table.take(np.r_[row, : min(len(table), _N_ROWS)]))
+        with suppress(ValueError, TypeError):  # A row that is refused has no class.
+            if not _are_alike(run(steps, table.take(np.array([row]))), together, 0):
+                reason = (
+                    "A row with missing text gets other features alone than in a batch, "
+                    "since pandas spells None otherwise there. Fill such text in "
+                    "beforehand, or give the imputer missing_values=None."
+                )
+                return [Opaque.inexact(reason)]
     return []
 
 
@@ -53,9 +73,12 @@ def mixes_answers(
 
 def _is_alike(steps: Sequence[Op], copies: Rows, together: Rows, row: int) -> bool:
     try:
-        alone = run(steps, copies)
+        return _are_alike(run(steps, copies), together, row)
     except (ValueError, TypeError, LookupError):
         return False
+
+
+def _are_alike(alone: Rows, together: Rows, row: int) -> bool:
     if alone.width != together.width:
         return False
     size = np.nan_to_num(abs(together.floats)).max(axis=0)
