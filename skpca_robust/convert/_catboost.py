@@ -47,7 +47,7 @@ def _classifier(model: Any) -> Trees | Opaque:
 def _regressor(model: Any) -> Trees | Opaque:
     # Its predict goes by the settings, and not by what was saved.
     settings = model.get_params()
-    loss = str(settings.get("loss_function") or settings.get("objective"))
+    loss = str(settings.get("objective") or settings.get("loss_function"))
     return _read(
         model, "exp" if loss.startswith(("Poisson", "Tweedie")) else "identity"
     )
