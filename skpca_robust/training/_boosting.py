@@ -70,7 +70,7 @@ class RobustBoostingClassifier(ThreatenedClassifier):
         The labels.
     n_features_in_ : int
         The number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if `X` had any.
 
     See Also
