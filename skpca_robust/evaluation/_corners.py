@@ -49,15 +49,14 @@ class Corners:
         if not (len(rows) and self._covers_swaps):
             return is_safe
         # A proof follows the attack on the same rows.
-        if self._last[0] is batch:
-            _, before, is_tried, was_safe = self._last
+        norms = [norm for norm, _ in limits]
+        if self._last[0] is batch and self._last[1] == norms:
+            *_, before, is_tried, was_safe = self._last
             if np.array_equal(before, radii) and is_tried[rows].all():
                 return was_safe & targets
-        own = [
-            (norm, r[rows, None]) for (norm, _), r in zip(limits, radii, strict=True)
-        ]
+        own = list(zip(norms, radii[:, rows, None], strict=True))
         is_safe[rows] = self.prove(batch.take(rows), own, swaps=True)
-        self._last = batch, radii, targets.copy(), is_safe
+        self._last = batch, norms, radii, targets.copy(), is_safe
         return is_safe
 
     def prove(

@@ -31,6 +31,7 @@ from sklearn.preprocessing import (
 import skpca_robust as sr
 from skpca_robust.convert._constrained import Booster, booster_of
 from skpca_robust.evaluation._corners import Corners
+from skpca_robust.evaluation._evaluation import Evaluation
 from skpca_robust.training import _leaf_refit
 from tests.trees.brute_force import TREES, table
 
@@ -436,6 +437,20 @@ def test_containers_and_workers_give_the_same_model(capsys):
     expected = clone(model).fit(numbers, y).predict_proba(numbers)
     stored = sparse.csr_array(numbers)
     assert_array_equal(model.fit(stored, y).predict_proba(stored), expected)
+
+
+def test_corners_of_one_norm_do_not_stand_for_another():
+    X, y = load_digits(n_class=2, return_X_y=True)
+    X, threat = X / 16, sr.Threat("l2", 0.5)
+    model = make_pipeline(sr.PCAProjector(3), robust(threat=threat)).fit(X, y)
+    run = Evaluation(sr.RobustnessScorer(threat=threat), threat, model, X[:40], y[:40])
+    (block,) = run.blocks()
+    in_l2, in_linf = (
+        run._proved_at_once(block, block.attacks, [(norm, 0.5)])
+        for norm in ("l2", "linf")
+    )
+    assert in_l2.mean() > 0.9
+    assert not in_linf.any()
 
 
 def test_a_search_chooses_m_for_it():
