@@ -168,7 +168,10 @@ def _head(step: Step) -> tuple[Any, Sequence[str]]:
         ranks_probabilities = (
             library_of(type(model)) != "sklearn" or found.link == "vote"
         )
-        return Forest(found, ranks_probabilities), [PROBABILITIES, SCORES]
+        return Forest(found, ranks_probabilities and not found.twins), [
+            PROBABILITIES,
+            SCORES,
+        ]
     # skl2onnx has no converter for another library's booster.
     if listing and listing.has_trees and library_of(type(model)) != "sklearn":
         assert isinstance(found, Opaque)

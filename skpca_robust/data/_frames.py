@@ -249,6 +249,8 @@ def _edited_series(old: Any, edit: Edit) -> Any:
     entries = np.fromiter(old.to_list(), object, len(old))
     entries[edit.rows] = [v if v == v else None for v in edit.values]
     new = nw.new_series(old.name, entries.tolist(), backend=backend)
+    if dtype == nw.String and new.is_null().all():
+        return new.cast(dtype)
     if isinstance(dtype, nw.Enum):
         lacking = sorted(set(entries) - {*dtype.categories, None})
         dtype = nw.Enum([*dtype.categories, *lacking])

@@ -110,7 +110,9 @@ def _forest(g: Writer, model: Served, task: Task) -> Answers:
         return Answers(_largest(g, shares, task), {PROBABILITIES: shares}, "d", True)
     is_binary = len(task.labels) == 2
     logits = sums if forest.scale == 1 else g("Mul", sums, float(forest.scale))
-    shares = (_sigmoid if is_binary else _softmax)(g, logits, forest.dtype)
+    # Twin boosters hand their sums on, to a link in float64.
+    dtype = "d" if forest.twins else forest.dtype
+    shares = (_sigmoid if is_binary else _softmax)(g, logits, dtype)
     if model.head.ranks_probabilities:
         label = _largest(g, shares, task)
     elif is_binary:
@@ -118,7 +120,7 @@ def _forest(g: Writer, model: Served, task: Task) -> Answers:
         label = _either(g, g(test, sums, 0.0), task.labels)
     else:
         label = _largest(g, sums, task)
-    return Answers(label, {PROBABILITIES: shares, SCORES: sums}, forest.dtype)
+    return Answers(label, {PROBABILITIES: shares, SCORES: sums}, dtype)
 
 
 def _sigmoid(g: Writer, margin: str, dtype: str) -> str:
