@@ -99,7 +99,8 @@ class _Writer:
         return torch.cat(parts, 1)
 
     def fill(self, op: Fill, x: Any, given: Rows) -> Any:
-        if op.marker is not None or given.text():
+        has_words = any(isinstance(value, str) for value in op.values[op.kept])
+        if op.marker is not None or has_words or given.text():
             raise not_affine(op.source)
         kept, values = self.columns(x, op.kept), op.values[op.kept].astype(float)
         filled = torch.where(kept.isnan(), self.constant(values), kept)

@@ -54,6 +54,7 @@ def export(
         # Nothing in a private model's export may depend on the rows at all.
         made_up = np.full((1, len(numeric)), _MADE_UP)
         rows = rows.take(np.arange(1)).with_numbers(numeric, made_up)
+        _check_taken(steps, rows)
     traced = trace(ops, rows, np.arange(rows.width))
     for op in (op for op in traced.opaque if not op.has_gradient):
         raise UnsupportedModelError(op.reason)
@@ -153,6 +154,16 @@ def _affine_layers(affine: Affine, centre: np.ndarray) -> list[nn.Module]:
     shift = nn.BatchNorm1d(len(centre), eps=1e-30, affine=False, dtype=torch.float32)
     shift.running_mean = torch.tensor(centre, dtype=torch.float32)
     return [shift, *layers, linear_layer(final, affine.offset)]
+
+
+def _check_taken(steps: list[Step], row: Rows) -> None:
+    try:
+        transform(steps, row)
+    except ValueError as error:
+        raise UnsupportedModelError(
+            "A private model is read at a made-up row near 0, which its steps refuse. Put "
+            "an imputer after any formula that has no value there."
+        ) from error
 
 
 def _made_up_row(steps: list[Step], last: Step) -> Rows:
