@@ -128,6 +128,15 @@ def splits_off_missing(step: Source) -> bool:
     return any(np.isinf(tree.threshold).any() for tree in trees)
 
 
+def breaks_ties(step: Source) -> bool:
+    """Whether it holds an SVM that settles a tied vote among classes by their scores."""
+    inner = (part.estimator for part in parse(step.estimator).walk())
+    return any(
+        getattr(model, "break_ties", False) and len(getattr(model, "classes_", ())) > 2
+        for model in inner
+    )
+
+
 def _served(tree: Step) -> Served:
     *steps, last = tree.sequence()
     head, known = _head(last)

@@ -75,7 +75,8 @@ class Reach:
                     np.nextafter(values, X),
                 )
             is_hole = np.where(self.is_single, single, values) == self.holes[:, None]
-            inward = np.where(self.is_integer, values - np.sign(values - X), inward)
+            steps = np.rint(values - X)
+            inward = np.where(self.is_integer, X + (steps - np.sign(steps)), inward)
             values = np.where(is_hole.any(axis=0), inward, values)
         return values
 

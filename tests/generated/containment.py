@@ -19,7 +19,8 @@ def fit(model, X, y, **options):
         if not (child := os.fork()):
             try:
                 faulthandler.disable()
-                signal.alarm(20)
+                # With threads, OpenMP may hang in a fork. These fits take milliseconds.
+                signal.alarm(1)
                 model.fit(X, y, **options)
             finally:
                 os._exit(0)

@@ -21,3 +21,10 @@ def test_it_goes_as_far_as_any_rounding_and_hardly_further(way):
         excess <= np.where(is_single, 2e-7, 1e-11) * (abs(X) + abs(u) * scale)
     ).all()
     assert not excess[u == 0].any()
+
+
+def test_a_whole_step_back_from_a_hole_ends_on_the_row_itself():
+    X, one = np.array([[3e-7]], "f").astype(float), np.ones(1)
+    hole = (X - 1).astype("f").astype(float)
+    reach = Reach(-9 * one, 9 * one, one, 0 * one, one > 0, one > 0, hole)
+    assert reach.off_holes(X, hole) == X

@@ -10,7 +10,7 @@ from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
 from sklearn.base import is_classifier
 
-from ...convert._outputs import splits_off_missing
+from ...convert._outputs import breaks_ties, splits_off_missing
 from ...graph._source import Source
 from ._writer import Columns, Writer
 
@@ -35,6 +35,10 @@ def convert_stock(g: Writer, step: Source, columns: Columns) -> list[str]:
         raise ValueError(
             "it holds trees that were fitted on missing values, which skl2onnx cannot "
             "convert. Put an imputer before it, or combine the trees by voting or bagging."
+        )
+    if breaks_ties(step):
+        raise ValueError(
+            "it has break_ties=True, which skl2onnx ignores. Leave that out, and refit."
         )
     model, precision = _alone(step, len(columns), g.opsets)
     graph = compose.add_prefix(model, g.new_name("stock_")).graph

@@ -1,4 +1,4 @@
-"""Isotonic calibration never goes to skl2onnx, which takes the nearest knot."""
+"""What skl2onnx would get wrong never goes to it, such as the lines between knots."""
 
 import numpy as np
 import pytest
@@ -43,3 +43,9 @@ def test_an_export_from_one_row_serves_a_batch(inner):
 def test_scores_that_are_not_read_are_refused():
     with pytest.raises(sr.UnsupportedModelError, match="scores are not read"):
         sr.to_onnx(calibrated(SVC()), X[:1])
+
+
+def test_a_tie_that_skl2onnx_would_break_otherwise_is_refused():
+    model = SVC(break_ties=True).fit(X, np.arange(len(X)) % 3)
+    with pytest.raises(ValueError, match="break_ties=True"):
+        sr.to_onnx(model, X[:1])
