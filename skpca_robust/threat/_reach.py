@@ -99,6 +99,8 @@ class Reach:
         end, way = self.moved(X, u), np.sign(u)
         with np.errstate(over="ignore"):
             is_exact = (end.astype(np.float32) == end) | (np.rint(end) == end)
+            # Only a product of short decimals is round as it was written.
+            is_exact &= self.is_integer | (_is_short(u, 6) & _is_short(self.scale, 7))
             slack = ROUNDING * np.abs(end - X) + 4 * np.spacing(np.abs(end))
             end += way * slack * ~is_exact
             stored = np.where(self.is_single, end.astype(np.float32), end)
@@ -244,3 +246,13 @@ class Reach:
             most = np.floor(radius * self.scale * (1 + 4 * ROUNDING)) / self.scale
             steps = steps.clip(-most, most)
         return steps + rest
+
+
+def _is_short(values: np.ndarray, digits: int) -> np.ndarray:
+    """Whether each has at most so many significant digits, but for a few roundings."""
+    sizes = np.abs(values)
+    with np.errstate(all="ignore"):
+        scaled = sizes * 10.0 ** (digits - 1 - np.floor(np.log10(sizes)))
+        return (sizes == 0) | (
+            np.abs(scaled - np.rint(scaled)) <= 8 * np.spacing(scaled)
+        )

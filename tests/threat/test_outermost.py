@@ -28,3 +28,13 @@ def test_a_whole_step_back_from_a_hole_ends_on_the_row_itself():
     hole = (X - 1).astype("f").astype(float)
     reach = Reach(-9 * one, 9 * one, one, 0 * one, one > 0, one > 0, hole)
     assert reach.off_holes(X, hole) == X
+
+
+@pytest.mark.parametrize(
+    ("u", "unit", "is_exact"), [(0.1, 10, True), (0.29, 1 / 0.29, False)]
+)
+def test_a_move_ends_on_a_round_number_only_as_it_was_written(u, unit, is_exact):
+    one, none = np.ones(1), np.zeros((0, 1))
+    reach = Reach(-9 * one, 9 * one, unit * one, 0 * one, one < 0, one < 0, none)
+    (end,) = reach.beyond(one[None], -u * one[None])
+    assert end == 0 if is_exact else -1e-11 < end < 0
