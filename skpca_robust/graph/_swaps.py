@@ -68,7 +68,11 @@ class Swaps:
         }
         self._width, self._known = traced.dense_width, traced.categories
         self._missing, self._transitions = threat.missing, threat.transitions
-        self._forgotten = traced.forgotten
+        self._forgotten, unlisted = traced.forgotten, traced.unlisted
+        # There, a swap may end on a category that no encoder lists.
+        self._partly_listed = {*unlisted.partial} - unlisted.complete | {
+            *unlisted.pooled
+        }
         self.categories = [self._categories(g) for g in self.groups]
         self.sizes = [len(categories) for categories in self.categories]
         self.pairs = {
@@ -265,9 +269,8 @@ class Swaps:
 
     def _other(self, group: np.ndarray) -> int:
         """Return the code of a category that is not listed."""
-        return (
-            MISSING if self._is_reversed or group[0] in self._transitions else UNKNOWN
-        )
+        is_no_end = self._is_reversed and group[0] not in self._partly_listed
+        return MISSING if is_no_end or group[0] in self._transitions else UNKNOWN
 
     def _categories(self, group: np.ndarray) -> np.ndarray:
         position = int(group[0])

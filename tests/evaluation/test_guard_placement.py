@@ -41,3 +41,16 @@ def test_a_native_booster_follows_steps_in_our_pipeline():
     assert scorer(sr.make_pipeline(ratio, booster), X, y) == 0.94
     with pytest.raises(ValueError, match=r"skpca_robust\.make_pipeline"):
         scorer(make_pipeline(ratio, booster), X, y)
+
+
+@pytest.mark.parametrize("pools", [False, True])
+def test_a_category_that_the_encoder_forgot_may_be_the_end_of_a_swap(pools):
+    encoding = pytest.importorskip("feature_engine.encoding")
+    jobs = pd.DataFrame({"job": ["cook"] * 50 + ["vet", "pilot", "nurse"] * 10})
+    steps = [encoding.OneHotEncoder(top_categories=1)]
+    if pools:
+        steps = [encoding.RareLabelEncoder(0.2, 1), encoding.OneHotEncoder()]
+    model = make_pipeline(*steps, LogisticRegression()).fit(jobs, jobs.job == "cook")
+    threat = sr.Threat(eps=1, bounds=None, categorical=["job"])
+    guard = sr.GuardedClassifier(FrozenEstimator(model), threat=threat)
+    assert guard.fit(jobs, jobs.job == "cook").check(jobs).suspect.all()
