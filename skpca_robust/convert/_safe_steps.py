@@ -117,7 +117,7 @@ SAFE_STEPS: dict[type | str, Safe] = {
         (
             *(*_NOISE, "sampler", "hidden_layer_sizes", "classes", "class_weight"),
             *("threat", "attack_steps", "sampling_rate", "n_steps", "max_grad_norm"),
-            *("learning_rate", "verbose"),
+            *("learning_rate", "weight_decay", "image_shape", "verbose"),
         ),
     ),
     "skpca_robust.DPGridSearch": Safe(

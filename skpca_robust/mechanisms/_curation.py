@@ -42,16 +42,19 @@ def check_not_read(
 
 def check_public_threat(threat: Region, table: Rows, people: People) -> None:
     """Refuse a threat whose bounds or units were evidently computed from these rows."""
-    if not len(threat.movable):
+    settings = np.array([threat.low, threat.high, threat.scale])
+    odd = [j for j, own in enumerate(settings.T) if not all(map(_is_round, own))]
+    if not odd:
         return
-    X, columns = threat.numbers(table), threat.columns.subset(threat.movable)
-    known = np.ma.masked_invalid(X)
+    low, high, scale = settings[:, odd]
+    columns = threat.columns.subset(threat.movable[odd])
+    known = np.ma.masked_invalid(threat.numbers(table)[:, odd])
     filled = known.filled(np.ma.median(known, axis=0).filled(0))
-    check_not_read(filled, people, columns, BoxDomain(threat.low, threat.high))
+    check_not_read(filled, people, columns, BoxDomain(low, high))
     spreads = known.std(axis=0), known.std(axis=0, ddof=1), known.ptp(axis=0)
-    is_read = np.isclose(np.ma.filled(np.ma.vstack(spreads), 0), threat.scale, 1e-6, 0)
+    is_read = np.isclose(np.ma.filled(np.ma.vstack(spreads), 0), scale, 1e-6, 0)
     for j in np.flatnonzero(is_read.any(axis=0)):
-        if not _is_round(threat.scale[j]):
+        if not _is_round(scale[j]):
             raise ValueError(
                 f"The feature_scale of column {columns.label(j)!r} is a statistic of these "
                 "rows, which the model would give away. Use a round number from public "

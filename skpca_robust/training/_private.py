@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -41,8 +40,10 @@ from ._private_queries import (
     calibrating_steps,
     counting_steps,
 )
-from ._private_training import noisy_gradient, train_privately
+from ._private_training import NoisyGradient, train_privately
+from ._shifts import check_image_shape, shifted_features
 from ._split import ClassWeight, class_weight_of_rows
+from ._updates import check_decay
 from ._upstream import Upstream
 
 _CPU = torch.device("cpu")
@@ -86,11 +87,19 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         The chance that a row, or with `groups` a person, is in a step's batch.
     n_steps : int, default=300
         The number of steps, at most 1e7. From 50 on, about one in 20 calibrates the
-        probabilities. The weights are the average over the later half of the rest.
+        probabilities.
     max_grad_norm : float, default=4.0
         The Euclidean norm that each row's gradient is clipped to.
     learning_rate : float, default=0.02
-        Adam's learning rate.
+        Adam's peak learning rate. It is reached after a twentieth of the steps, and
+        falls to 0 by the last.
+    weight_decay : float, default=0.1
+        Each step shrinks the weights by this times its learning rate, so that old noise
+        fades.
+    image_shape : (height, width), (height, width, channels) or None, default=None
+        The shape of a row at the pipeline's input, if it is an image whose class survives
+        a shift by one pixel. Shifted copies then join the row inside its one clipped
+        gradient, at no cost in privacy. A fit takes about three times as long.
     sampler : {"numpy", "opendp"}, default="numpy"
         Who draws the batches and the noise. "opendp" needs the extra of that name, takes
         no seed, and is slow on a large network.
@@ -151,6 +160,8 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         n_steps: int = 300,
         max_grad_norm: float = 4.0,
         learning_rate: float = 0.02,
+        weight_decay: float = 0.1,
+        image_shape: Sequence[int] | None = None,
         sampler: str = "numpy",
         random_state: RandomState = None,
         verbose: bool = False,
@@ -166,6 +177,8 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         self.n_steps = n_steps
         self.max_grad_norm = max_grad_norm
         self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.image_shape = image_shape
         self.sampler = sampler
         self.random_state = random_state
         self.verbose = verbose
@@ -215,32 +228,35 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         if not self._hidden_sizes():
             # There is no symmetry to break, and noisy steps are slow to undo a draw.
             network.layers[0][0].data.zero_()
-        attack = None
-        if self._is_adversarial:
+        attack, shifts = None, NoisyGradient.shifts
+        if self._needs_raw_rows:
             upstream = Upstream.of(self, X, rows)
-            adversary = self._adversary(upstream, classes, _CPU)
-            check_public_threat(adversary.preprocessing.threat, upstream.table, people)
-            attack = private_attack(
-                adversary, network, upstream.table, features, self.attack_steps
-            )
+            if self._is_adversarial:
+                adversary = self._adversary(upstream, classes, _CPU)
+                check_public_threat(
+                    adversary.preprocessing.threat, upstream.table, people
+                )
+                attack = private_attack(
+                    adversary, network, upstream.table, features, self.attack_steps
+                )
+            if self.image_shape is not None:
+                shifts = shifted_features(upstream, self.image_shape)
         weights, n_steps = self._class_weights(classes, labels, people, sums)
         examples = features, to_tensor(labels, _CPU, torch.int64)
-        max_norm = float(self.max_grad_norm)
-        gradient = partial(
-            noisy_gradient,
+        gradient = NoisyGradient(
             network,
             *examples,
+            people,
             sums,
-            max_norm,
+            float(self.max_grad_norm),
             attack,
             large,
-            weights,
-            people=people,
+            None if self.class_weight is None else weights,
+            shifts,
         )
         n_steps = run.n_steps - n_steps - calibrating_steps(run.n_steps)
-        train_privately(
-            network, gradient, n_steps, float(self.learning_rate), self.verbose
-        )
+        rates = float(self.learning_rate), float(self.weight_decay)
+        train_privately(network, gradient, n_steps, *rates, self.verbose)
         large.check()
         calibrate_probabilities(network, *examples, weights, people, sums)
         self._keep(network, classes)
@@ -262,7 +278,12 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         return to_tensor(weights / weights.max(), _CPU), 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"class_weight": None, "sampler": "numpy"} | state)
+        added = {"class_weight": None, "sampler": "numpy", "image_shape": None}
+        super().__setstate__(added | {"weight_decay": 0.0} | state)
+
+    @property
+    def _needs_raw_rows(self) -> bool:
+        return self._is_adversarial or self.image_shape is not None
 
     def _check_private(self) -> None:
         is_seeded = self.random_state is not None and self.sampler != "opendp"
@@ -351,6 +372,9 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
                 f"soundly; got {self.max_grad_norm}. Rescale X instead."
             )
         check_size(self.learning_rate, "learning_rate")
+        check_size(self.weight_decay, "weight_decay", zero=True)
+        check_decay(self.learning_rate, self.weight_decay)
+        check_image_shape(self.image_shape)
         check_sampler(self.sampler, ("numpy", "opendp"))
         is_balanced = (
             isinstance(self.class_weight, str) and self.class_weight == "balanced"

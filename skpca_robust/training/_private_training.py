@@ -1,7 +1,7 @@
-"""DP-SGD for dense ReLU networks, without forming any row's gradient."""
+"""DP-SGD: release noised sums of gradients, and step along them."""
 
 from collections.abc import Callable
-from itertools import islice
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,115 +10,96 @@ from tqdm.auto import trange
 
 from ..data._people import People
 from ..mechanisms._sums import NoisySums
+from ._clipping import LAST_LAYER_SHARE, clipped_gradient_sum
 from ._large_rows import LargeRows
 from ._mlp import MLP
+from ._updates import linear_schedule
 
 # From a batch's positions, features and labels, to the features to train on.
 BatchAttack = Callable[[Tensor, Tensor, Tensor], Tensor]
 
-# Beyond this squared length, float32 cannot be trusted with a row's gradient norm.
-_LARGEST_SQUARE = 1e24
-# Adam's usual decay rates.
-_MOMENTUM, _MEMORY = 0.9, 0.999
+_MOMENTUM, _MEMORY = 0.5, 0.999
+# So many copies at a time stay in the processor's cache.
+_BLOCK = 768
 
 
-@torch.no_grad()
-def clipped_gradient_sum(
-    network: MLP,
-    features: Tensor,
-    labels: Tensor,
-    max_norm: float | Tensor,
-    weights: Tensor | None = None,
-    shares: Tensor | None = None,
-) -> Tensor:
-    """Return the sum of the rows' cross-entropy gradients, each clipped to `max_norm`.
+@dataclass(frozen=True)
+class NoisyGradient:
+    """The released sums of a fit, in units of `max_norm`.
 
-    A row's gradient on a dense layer is the outer product of the layer's input and the
-    gradient on its output, so its norm is the product of theirs. The `weights` of the
-    classes are at most 1, and apply after the clip, which would otherwise undo them.
-    So do the rows' `shares` of their persons.
+    The steps take turns with the lists in `shifts`, each of which holds further copies of
+    the `features`. The classes' weights are at most 1.
     """
-    *inputs, logits = network.whole.forward(features, in_place=True)
-    # torch vectorises along the last axis, which a few classes do not fill.
-    error = logits.T.softmax(dim=0).T.contiguous()
-    error.scatter_add_(1, labels[:, None], -torch.ones_like(error[:, :1]))
-    errors = [*islice(network.whole.backward(inputs, error), len(inputs))][::-1]
 
-    # The 1 is the input of the bias.
-    input_squares, error_squares = _squares(inputs) + 1, _squares(errors)
-    norms = (input_squares * error_squares).sum(dim=0).sqrt_()
-    is_sound = (input_squares < _LARGEST_SQUARE).all(dim=0) & norms.isfinite()
-    if not is_sound.all():
-        # One row that overflows would turn every weight to NaN, and so betray itself.
-        limits = max_norm[is_sound] if isinstance(max_norm, Tensor) else max_norm
-        shares = None if shares is None else shares[is_sound]
-        return clipped_gradient_sum(
-            network, features[is_sound], labels[is_sound], limits, weights, shares
+    network: MLP
+    features: Tensor
+    labels: Tensor
+    people: People
+    sums: NoisySums
+    max_norm: float
+    attack: BatchAttack | None = None
+    large: LargeRows | None = None
+    class_weights: Tensor | None = None
+    shifts: tuple[list[Tensor], ...] = ([],)
+
+    def __call__(self, step: int) -> Tensor:
+        """Draw a batch, and release its sum."""
+        # torch draws neither the batch nor the noise: its generator has a 32-bit seed.
+        rows = torch.from_numpy(self.sums.batch(self.people))
+        limits = torch.full(rows.shape, self.max_norm, dtype=torch.float32)
+        if self.large is not None:
+            limits *= self.large.count(rows)
+        versions = [self.features, *self.shifts[step % len(self.shifts)]]
+        size = _BLOCK // len(versions)
+        total = sum(
+            self._sum(versions, *block).double()
+            for block in zip(rows.split(size), limits.split(size), strict=True)
         )
-    factors = (max_norm / norms).clamp_max_(1)[:, None]
-    if weights is not None:
-        factors *= weights.index_select(0, labels)[:, None]
-    if shares is not None:
-        factors *= shares[:, None]
-    sums = []
-    for values, error in zip(inputs, errors, strict=True):
-        error.mul_(factors)
-        sums += [(values.T @ error).flatten(), error.sum(dim=0)]
-    return torch.cat(sums)
+        assert isinstance(total, Tensor)
+        return torch.from_numpy(
+            self.sums.release(total.numpy() / self.max_norm)
+        ).float()
 
-
-def _squares(matrices: list[Tensor]) -> Tensor:
-    return torch.stack([torch.linalg.vector_norm(m, dim=1) for m in matrices]).square_()
-
-
-def noisy_gradient(
-    network: MLP,
-    features: Tensor,
-    labels: Tensor,
-    sums: NoisySums,
-    max_norm: float,
-    attack: BatchAttack | None = None,
-    large: LargeRows | None = None,
-    weights: Tensor | None = None,
-    *,
-    people: People,
-) -> Tensor:
-    """Release one noised sum of gradients, in units of `max_norm`."""
-    # torch draws neither the batch nor the noise: its generator has a 32-bit seed.
-    rows = torch.from_numpy(sums.batch(people))
-    features, labels = features.index_select(0, rows), labels.index_select(0, rows)
-    if attack is not None and len(rows):
-        features = attack(rows, features, labels)
-    limits = max_norm if large is None else max_norm * large.count(rows)
-    shares = None if people.shares is None else torch.from_numpy(people.shares)[rows]
-    total = clipped_gradient_sum(network, features, labels, limits, weights, shares)
-    return torch.from_numpy(sums.release(total.double().numpy() / max_norm)).float()
+    def _sum(self, versions: list[Tensor], rows: Tensor, limits: Tensor) -> Tensor:
+        copies = torch.stack([version.index_select(0, rows) for version in versions])
+        labels, count = self.labels.index_select(0, rows), len(versions)
+        if self.attack is not None and len(rows):
+            batch = rows.repeat(count), copies.flatten(0, 1), labels.repeat(count)
+            copies = self.attack(*batch).view(copies.shape)
+        weights = None if self.class_weights is None else self.class_weights[labels]
+        if self.people.shares is not None:
+            shares = torch.from_numpy(self.people.shares)[rows].float()
+            weights = shares if weights is None else weights * shares
+        return clipped_gradient_sum(self.network, copies, labels, limits, weights)
 
 
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
 def train_privately(
     network: MLP,
-    gradient: Callable[[], Tensor],
+    gradient: Callable[[int], Tensor],
     n_steps: int,
     learning_rate: float,
+    weight_decay: float,
     verbose: bool,
 ) -> None:
-    """Take Adam's steps along released gradients, and average the later weights.
+    """Take AdamW's steps along released gradients, at a rate that rises and then falls.
 
     Where noise dominates, Adam divides by its size, so one rate suits every epsilon.
     """
     weights = parameters_to_vector(network.parameters())
     # The layers become views of this one vector.
     vector_to_parameters(weights, network.parameters())
-    first, second, average = (torch.zeros_like(weights) for _ in range(3))
-    n_unaveraged = n_steps // 2
+    first, second = torch.zeros_like(weights), torch.zeros_like(weights)
+    n_last = sum(map(torch.numel, network.layers[-1])) * (len(network.layers) > 1)
     for step in trange(1, n_steps + 1, unit="step", disable=not verbose):
-        released = gradient()
+        released = gradient(step)
         first.lerp_(released, 1 - _MOMENTUM)
         second.lerp_(released.square_(), 1 - _MEMORY)
-        size = learning_rate * (1 - _MEMORY**step) ** 0.5 / (1 - _MOMENTUM**step)
-        weights.addcdiv_(first, second.sqrt().clamp_min_(1e-12), value=-size)
-        if step > n_unaveraged:
-            average.lerp_(weights, 1 / (step - n_unaveraged))
-    weights.copy_(average)
+        rate = learning_rate * linear_schedule((step - 0.5) / n_steps)
+        for matrix, _ in network.layers:
+            matrix.mul_(1 - rate * weight_decay)
+        spread = second.sqrt().clamp_min_(1e-12)
+        spread[len(spread) - n_last :] /= LAST_LAYER_SHARE
+        size = rate * (1 - _MEMORY**step) ** 0.5 / (1 - _MOMENTUM**step)
+        weights.addcdiv_(first, spread, value=-size)

@@ -16,6 +16,7 @@ from ..threat._ball import Ball
 from ..threat._norms import BALLS
 from ..threat._threat import budgets, changed_shorthand, same
 from ._callbacks import check_callbacks, has_schedule
+from ._updates import check_decay
 
 _OPTIONS = {
     "attack": ("pgd", "fast", None),
@@ -134,11 +135,7 @@ def _check_combinations(mlp: Any) -> None:
         raise ValueError(
             "schedule and an LRScheduler callback both set the learning rate. Drop one."
         )
-    if mlp.learning_rate * mlp.weight_decay >= 1:
-        raise ValueError(
-            "learning_rate * weight_decay is the share of each weight that a step "
-            "removes, so it must be under 1. Lower weight_decay."
-        )
+    check_decay(mlp.learning_rate, mlp.weight_decay)
     if mlp.module is not None and mlp.solver == "muon":
         raise ValueError("solver='muon' cannot train a module. Use solver='adam'.")
     conflicts = {

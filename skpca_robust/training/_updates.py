@@ -16,6 +16,20 @@ _STATE = ("exp_avg", "exp_avg_sq", "step")
 _RISING_SHARE = 0.05
 
 
+def linear_schedule(done: float) -> float:
+    """Return the share of the peak rate, when this share of a fit is `done`."""
+    return min(done / _RISING_SHARE, (1 - done) / (1 - _RISING_SHARE))
+
+
+def check_decay(learning_rate: float, weight_decay: float) -> None:
+    """Refuse a decay that would take a weight past 0."""
+    if learning_rate * weight_decay >= 1:
+        raise ValueError(
+            "learning_rate * weight_decay is the share of each weight that a step "
+            "removes, so it must be under 1. Lower weight_decay."
+        )
+
+
 @dataclass(frozen=True)
 class UpdateRule:
     """The classifier's settings of these names."""
@@ -55,8 +69,7 @@ class Updates:
         """Move the parameters along their gradients, when this share of a fit is `done`."""
         peak = self.group["lr"]
         if self.rule.schedule == "linear":
-            rise, fall = done / _RISING_SHARE, (1 - done) / (1 - _RISING_SHARE)
-            self.group["lr"] = peak * min(rise, fall)
+            self.group["lr"] = peak * linear_schedule(done)
         if self.rule.weight_decay:
             self._decay()
         for weight in self.hidden:

@@ -93,7 +93,8 @@ OPTIONS = {
         "class_weight": [None, "balanced", {"bad": 3, "good": 1}],
         "threat": mostly(None, sr.Threat("linf", 0.1, bounds=None)), "attack_steps": [2, 1],
         "sampling_rate": mostly(1.0, 0.5), "n_steps": [2], "max_grad_norm": [4.0, 1.0],
-        "learning_rate": [0.02, 0.5], "verbose": OFF,
+        "learning_rate": [0.02, 0.5], "weight_decay": [0.1, 0], "image_shape": [None],
+        "verbose": OFF,
     },
     sr.DPGridSearch: NOISE | {
         "estimator": LAID_OUT, "param_grid": LAID_OUT, "public": LAID_OUT,

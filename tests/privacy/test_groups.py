@@ -16,7 +16,7 @@ from skpca_robust.data import _matrices
 from skpca_robust.data._people import People
 from skpca_robust.mechanisms._samplers import Sampler
 from skpca_robust.mechanisms._sums import NoisySums
-from skpca_robust.training._private_training import noisy_gradient
+from skpca_robust.training._private_training import NoisyGradient
 from tests.generated.state import differences
 from tests.privacy.test_private_classifier import autograd_sum, problem, sums_of
 
@@ -122,8 +122,10 @@ def test_no_person_moves_a_query_of_dppca_too_far(replay, monkeypatch, params, d
         {"class_weight": "balanced"},
         {"class_weight": {0: 1, 1: 9}},
         {"threat": sr.Threat("l2", 0.3, bounds=None)},
+        {"image_shape": (1, 3)},
+        {"image_shape": (3, 1), "threat": sr.Threat("l2", 0.3, bounds=None)},
     ],
-    ids=["plain", "balanced", "weighted", "threat"],
+    ids=["plain", "balanced", "weighted", "threat", "shifts", "attacked shifts"],
 )
 def test_no_person_moves_a_step_of_training_too_far(replay, params):
     fits, changes, steps = replay(mlp(max_grad_norm=0.1, **params))
@@ -174,7 +176,7 @@ def test_a_person_adds_the_mean_of_their_clipped_gradients():
         for own in torch.tensor(ids == np.unique(ids)[:, None])
     )
     sums, people = sums_of(1, 1, 1e-12), People.of(ids, 40)
-    ours = noisy_gradient(network, features, labels, sums, 2, people=people)
+    ours = NoisyGradient(network, features, labels, people, sums, 2)(1)
     assert_allclose(2 * ours, expected, atol=1e-4)
 
 

@@ -103,10 +103,10 @@ def class_counts(side, seed):
         [],
     )
     with mock.patch.object(
-        _private, "train_privately", lambda *a: seen.append(a[1].args)
+        _private, "train_privately", lambda *a: seen.append(a[1].class_weights)
     ):
         mlp.fit(np.zeros((401, 1)), [side] + [0, 1] * 200)
-    return float(seen[0][-1][0] - seen[0][-1][1])
+    return float(seen[0][0] - seen[0][1])
 
 
 def choice(side, seed):

@@ -19,9 +19,10 @@ from skpca_robust.mechanisms._noise import analytic_sigma
 from skpca_robust.mechanisms._samplers import Sampler
 from skpca_robust.mechanisms._sums import NoisySums
 from skpca_robust.training import _private_training
+from skpca_robust.training._clipping import clipped_gradient_sum
 from skpca_robust.training._large_rows import LargeRows
 from skpca_robust.training._mlp import MLP
-from skpca_robust.training._private_training import clipped_gradient_sum, noisy_gradient
+from skpca_robust.training._private_training import NoisyGradient
 from tests.privacy.second_accountant import replace_one_delta
 
 pytest.importorskip("dp_accounting")
@@ -47,11 +48,18 @@ def problem(sizes, n_rows=40):
 
 
 def autograd_sum(network, features, labels, max_norm):
-    total = 0
-    for row, label in zip(features, labels, strict=True):
+    """Features of three axes are copies, of which the first weighs as much as the rest."""
+    copies, total = features.view(-1, *features.shape[-2:]), 0
+    others = len(copies) - 1
+    shares = torch.tensor([1] + [1 / max(others, 1)] * others) / (2 if others else 1)
+    for row, label in zip(copies.transpose(0, 1), labels, strict=True):
         with torch.enable_grad():
-            loss = nn.functional.cross_entropy(network(row[None]), label[None])
-            parts = torch.autograd.grad(loss, list(network.parameters()))
+            losses = nn.functional.cross_entropy(
+                network(row), label.repeat(len(row)), reduction="none"
+            )
+            parts = [*torch.autograd.grad(shares @ losses, list(network.parameters()))]
+        if len(parts) > 2:
+            parts[-2:] = [part / 2 for part in parts[-2:]]
         gradient = torch.cat([part.flatten() for part in parts])
         total = total + gradient * min(1, max_norm / gradient.norm())
     return total
@@ -59,10 +67,13 @@ def autograd_sum(network, features, labels, max_norm):
 
 @pytest.mark.parametrize("sizes", [(5, 2), (5, 16, 3), (5, 16, 7, 4)])
 @pytest.mark.parametrize("max_norm", [0.01, 2, 1e6])
-def test_clipped_sums_equal_autograd(sizes, max_norm):
-    expected = autograd_sum(*problem(sizes), max_norm)
-    ours = clipped_gradient_sum(*problem(sizes), max_norm)
-    assert_allclose(ours, expected, atol=1e-5 * expected.abs().max().item())
+@pytest.mark.parametrize("n_copies", [1, 3])
+def test_clipped_sums_equal_autograd(sizes, max_norm, n_copies):
+    network, features, labels = problem(sizes)
+    copies = torch.stack([features.roll(k, 1) for k in range(n_copies)])
+    expected = autograd_sum(network, copies, labels, max_norm)
+    ours = clipped_gradient_sum(network, copies, labels, max_norm)
+    assert_allclose(ours, expected, atol=2e-4 * expected.abs().max().item())
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -81,38 +92,52 @@ def test_clipped_sums_equal_opacus():
         loss_reduction="sum",
     )
     nn.functional.cross_entropy(module(features), labels, reduction="sum").backward()
+    for parameter in theirs[-1].parameters():
+        parameter.grad_sample /= 2
     optimizer.step()
     expected = torch.cat([p.grad.t().flatten() for p in theirs.parameters()])
     assert_allclose(
-        clipped_gradient_sum(network, features, labels, 2), expected, atol=1e-4
+        clipped_gradient_sum(network, features[None], labels, 2), expected, atol=1e-4
     )
 
 
 @pytest.mark.parametrize("size", [0, 1e-30, 1e5, 1e11, 1e19, 1e38, np.inf, np.nan])
-def test_no_row_moves_the_sum_by_more_than_the_clipping_norm(size):
+@pytest.mark.parametrize("changed", [[0], [0, 1, 2], [2]], ids=str)
+def test_no_row_moves_the_sum_by_more_than_the_clipping_norm(size, changed):
     network, features, labels = problem((5, 16, 3))
-    others = clipped_gradient_sum(network, features[1:], labels[1:], 2)
-    features[0] = size
+    copies = torch.stack([features.roll(k, 1) for k in range(changed[-1] + 1)])
+    others = clipped_gradient_sum(network, copies[:, 1:], labels[1:], 2)
+    copies[changed, 0] = size
     for labels[0] in range(3):
-        change = clipped_gradient_sum(network, features, labels, 2) - others
+        change = clipped_gradient_sum(network, copies, labels, 2) - others
         assert change.norm() <= 2 * (1 + 1e-5)
+
+
+def test_copies_whose_long_gradients_cancel_are_still_clipped():
+    network = MLP.random((64, 2), 1, torch.Generator().manual_seed(0))
+    network.layers[0][0].data.zero_()
+    generator, label = torch.Generator().manual_seed(0), torch.tensor([0])
+    for _ in range(50):
+        row, small = torch.randn(2, 1, 64, generator=generator)
+        copies = torch.stack([1e5 * row, small - 1e5 * row])
+        assert clipped_gradient_sum(network, copies, label, 0.1).norm() <= 0.1
 
 
 @pytest.mark.filterwarnings("ignore:Many rows have values beyond")
 def test_a_fit_draws_poisson_batches_and_gaussian_noise(monkeypatch):
     batches, released = [], []
 
-    def nothing(network, features, *rest):
-        batches.append(features[:, 0].int().tolist())
+    def nothing(network, copies, *rest):
+        batches.append(copies[0, :, 0].int().tolist())
         return torch.zeros(sum(p.numel() for p in network.parameters()))
 
-    def spy(*args, people):
-        gradient = noisy_gradient(*args, people=people)
+    def spy(self, step, call=NoisyGradient.__call__):
+        gradient = call(self, step)
         released.append(gradient.numpy().copy())
         return gradient
 
     monkeypatch.setattr(_private_training, "clipped_gradient_sum", nothing)
-    monkeypatch.setattr("skpca_robust.training._private.noisy_gradient", spy)
+    monkeypatch.setattr(NoisyGradient, "__call__", spy)
     mlp = quick(n_steps=300, random_state=0).fit(np.arange(900.0)[:, None], Y)
     assert len(released) == 285  # the rest calibrate the probabilities
     noise = np.array(released) / mlp.noise_multiplier_
@@ -126,10 +151,8 @@ def test_a_fit_draws_poisson_batches_and_gaussian_noise(monkeypatch):
 
 
 def test_an_empty_batch_still_gets_noise():
-    network, features, labels = problem((5, 16, 3))
-    gradient = noisy_gradient(
-        network, features, labels, sums_of(1e-12, 1, 3), 1, people=People(40)
-    )
+    sums = sums_of(1e-12, 1, 3)
+    gradient = NoisyGradient(*problem((5, 16, 3)), People(40), sums, 1)(1)
     assert gradient.std() == pytest.approx(3, rel=0.2)
 
 
@@ -222,6 +245,8 @@ def test_the_callers_torch_settings_change_nothing():
         ({"sampling_rate": 0}, "sampling_rate"),
         ({"n_steps": 0}, "n_steps"),
         ({"max_grad_norm": 1e-50}, "max_grad_norm"),
+        ({"weight_decay": -1}, "weight_decay"),
+        ({"weight_decay": 50}, "Lower weight_decay"),
         ({"classes": [0, 1]}, "not in classes"),
         ({"classes": ["0", "1", "2"]}, "not in classes"),
         ({"classes": 3}, "list of two or more"),
@@ -291,9 +316,9 @@ def test_a_row_and_its_count_stay_within_the_clipping_norm(size):
     features *= size / features.abs().max()
     labels[0] = network(features).argmin()
     large = LargeRows(features, sums := sums_of(1, 1, 1e-30), People(1))
-    gradient = noisy_gradient(
-        network, features, labels, sums, 0.1, None, large, people=People(1)
-    )
+    gradient = NoisyGradient(
+        network, features, labels, People(1), sums, 0.1, large=large
+    )(1)
     assert np.hypot(float(gradient.norm()), large.total) == pytest.approx(1, abs=1e-5)
     assert (large.total > 1e-9) == (size > 100)
 

@@ -12,8 +12,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import skpca_robust as sr
-from skpca_robust.data._people import People
-from skpca_robust.training import _private, _private_training
+from skpca_robust.training import _private
 from tests.privacy.test_private_classifier import autograd_sum
 
 pytest.importorskip("dp_accounting")
@@ -58,15 +57,15 @@ def table_pipeline(norm="l2", eps=1.0):
 
 @pytest.fixture
 def first_step(monkeypatch):
-    """Fit, and return the arguments of the first step instead of taking it."""
+    """Fit, and return what would release the gradients instead of training."""
 
     def fit(model, rows):
         seen = []
         monkeypatch.setattr(
-            _private, "train_privately", lambda _, step, *rest: seen.append(step.args)
+            _private, "train_privately", lambda _, step, *rest: seen.append(step)
         )
         model.fit(rows, Y[: len(rows)])
-        return seen[0][:-2]  # without the count of large rows, and the weights
+        return replace(seen[0], large=None)
 
     return fit
 
@@ -76,20 +75,16 @@ NORMS = [("linf", 1.0), ("l2", 1.0), ("l1", 1.0), (("l1", "linf"), (1.5, 1.0))]
 
 @pytest.mark.parametrize(("norm", "eps"), NORMS, ids=str)
 def test_the_sum_equals_autograd_on_rows_attacked_one_at_a_time(first_step, norm, eps):
-    network, features, labels, sums, max_norm, attack = first_step(
-        table_pipeline(norm, eps), TABLE
-    )
+    step = first_step(table_pipeline(norm, eps), TABLE)
+    features, labels, attack = step.features, step.labels, step.attack
     alone = torch.cat(
         [attack(row, features[row], labels[row]) for row in torch.arange(30)[:, None]]
     )
     assert (alone != features).any(dim=1).all()
-    noiseless = replace(sums, run=sums.run._replace(noise_multiplier=1e-12))
-    ours = _private_training.noisy_gradient(
-        network, features, labels, noiseless, max_norm, attack, people=People(30)
-    )
-    assert_allclose(
-        max_norm * ours, autograd_sum(network, alone, labels, max_norm), atol=1e-3
-    )
+    run = step.sums.run._replace(noise_multiplier=1e-12)
+    ours = replace(step, sums=replace(step.sums, run=run))(1)
+    expected = autograd_sum(step.network, alone, labels, step.max_norm)
+    assert_allclose(step.max_norm * ours, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(("norm", "eps"), NORMS, ids=str)
@@ -101,8 +96,8 @@ def test_replacing_the_first_row_changes_no_other_rows_attack(
     other.iloc[0] = row
     attacked = []
     for table in (TABLE, other):
-        _, features, labels, *_, attack = first_step(table_pipeline(norm, eps), table)
-        attacked.append(attack(torch.arange(30), features, labels)[1:])
+        step = first_step(table_pipeline(norm, eps), table)
+        attacked.append(step.attack(torch.arange(30), step.features, step.labels)[1:])
     assert_allclose(*attacked, rtol=1e-6)
 
 

@@ -11,7 +11,7 @@ from sklearn.metrics import balanced_accuracy_score
 from skpca_robust import DPMLPClassifier, privacy_report
 from skpca_robust.mechanisms._samplers import Sampler
 from skpca_robust.mechanisms._sums import NoisySums
-from skpca_robust.training._private_training import clipped_gradient_sum
+from skpca_robust.training._clipping import clipped_gradient_sum
 from tests.privacy.test_private_classifier import autograd_sum, problem
 
 pytest.importorskip("dp_accounting")
@@ -33,7 +33,7 @@ def test_weights_apply_to_the_clipped_gradients():
         weight * autograd_sum(network, features[labels == k], labels[labels == k], 2)
         for k, weight in enumerate(weights)
     )
-    ours = clipped_gradient_sum(network, features, labels, 2, weights)
+    ours = clipped_gradient_sum(network, features[None], labels, 2, weights[labels])
     assert_allclose(ours, expected, atol=1e-4)
 
 
