@@ -27,7 +27,7 @@ from ..threat._ball import Ball
 from ..verify._ceilings import bound_layers
 from ..verify._certify import DEFAULT_EFFORT, Verdicts
 from ..verify._tree_ceilings import bound_trees
-from ..verify._veritas import certify_trees
+from ..verify._tree_search import certify_trees
 from ._by_solver import attack_trees
 
 # Up to this many columns are all cut, even if some feed no formula.

@@ -10,7 +10,7 @@ from ..graph._criterion import OtherClass
 from ..graph._predictor import LocalPredictor
 from ..threat._ball import Ball
 from ..verify._certify import DEFAULT_EFFORT
-from ..verify._veritas import certify_trees
+from ..verify._tree_search import certify_trees
 from ._blind import attack_blindly
 
 _ROWS_AT_ONCE = 32

@@ -13,7 +13,7 @@ from ..graph._check import check_layers, check_trees
 from ..graph._ops import Opaque
 from ..threat._ball import Ball
 from ..verify._certify import DEFAULT_EFFORT, Verdicts, certify_affine, certify_network
-from ..verify._veritas import certify_trees
+from ..verify._tree_search import certify_trees
 
 
 class Family(NamedTuple):

@@ -31,13 +31,23 @@ def top_cells(
     best = best[np.flatnonzero(np.diff(leaves.group[best], prepend=-1))]
 
     low, high = np.full((2, *cells.low.shape), [[[-np.inf]], [[np.inf]]])
-    group, place = leaves.group[best], leaves.place[best]
-    first = np.searchsorted(splits.group, group)
-    while (is_below := place > 0).any():
-        group, first, place = group[is_below], first[is_below], place[is_below]
-        above, is_left = first + (place - 1) // 2, place % 2 == 1
-        rows, variables = group // n_trees, cells.splits.variable[splits.node[above]]
-        cuts, place = splits.cut[above], splits.place[above]
-        np.minimum.at(high, (rows[is_left], variables[is_left]), cuts[is_left])
-        np.maximum.at(low, (rows[~is_left], variables[~is_left]), cuts[~is_left])
+    leaf, above, is_left = ancestors(splits, leaves.group[best], leaves.place[best])
+    rows, cuts = leaves.group[best[leaf]] // n_trees, splits.cut[above]
+    variables = cells.splits.variable[splits.node[above]]
+    np.minimum.at(high, (rows[is_left], variables[is_left]), cuts[is_left])
+    np.maximum.at(low, (rows[~is_left], variables[~is_left]), cuts[~is_left])
     return np.stack([low, high], axis=1), gaps.reshape(n_rows, n_trees).min(axis=1)
+
+
+def ancestors(
+    splits: Places, group: np.ndarray, place: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Pair these nodes with each split above them, and say if they lie to its left."""
+    nodes, first = np.arange(len(group)), np.searchsorted(splits.group, group)
+    pairs = [(nodes[:0], nodes[:0], np.zeros(0, bool))]
+    while (is_below := place > 0).any():
+        nodes, place = nodes[is_below], place[is_below]
+        above = first[nodes] + (place - 1) // 2
+        pairs.append((nodes, above, place % 2 == 1))
+        place = splits.place[above]
+    return tuple(map(np.concatenate, zip(*pairs, strict=True)))

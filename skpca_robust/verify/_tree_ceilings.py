@@ -11,7 +11,9 @@ from ..graph._criterion import LinearCriterion
 from ..graph._trees import GRID
 from ..threat._ball import Ball
 from ._ceilings import Ceilings
-from ._veritas import _STEPS_PER_EFFORT, _Pruned, _RowSearch
+from ._pruned import Pruned
+from ._tree_search import _RowSearch
+from ._veritas import STEPS_PER_EFFORT, start_search
 
 # So many cells that tie within rounding are left for the model itself to rank.
 _MOST_TIES = 16
@@ -21,7 +23,7 @@ def bound_trees(
     cells: Cells, ball: Ball, criterion: LinearCriterion, effort: int
 ) -> Ceilings:
     """Return a point in each of the best cells, and a bound on all the other cells."""
-    forest, radii = _Pruned(cells, criterion), ball.radius.numpy(force=True)[:, 0]
+    forest, radii = Pruned(cells, criterion), ball.radius.numpy(force=True)[:, 0]
     bounds, bars = forest.ceilings[:, 0].copy(), forest.bars[:, 0]
     # Whole votes tie often, and have no rounding that the model would need to settle.
     ties = np.full_like(bars, -GRID / 8) if cells.forest.is_exact else 4 * bars
@@ -56,10 +58,8 @@ class _RowMaximum(_RowSearch):
         if not has_extra("veritas"):
             return top, found
         veritas, done = import_extra("veritas", "trees"), 0
-        config = veritas.Config(veritas.HeuristicType.MAX_OUTPUT)
-        config.ignore_state_when_worse_than = -tie
-        config.stop_when_optimal = False
-        search = config.get_search(self.forest.trees(veritas, self.row, 0))
+        margin, width = self.forest.margin(self.row, 0), self.forest.cells.low.shape[1]
+        search = start_search(veritas, margin, width, -tie)
         while True:
             reason = search.steps(count := max(32, done))
             done += count
@@ -68,7 +68,7 @@ class _RowMaximum(_RowSearch):
                 top = search.current_bounds().top_of_open
             unsure, found = self._best_cells(search, tie)
             best = found[0][0] if found else -np.inf
-            is_spent = done >= _STEPS_PER_EFFORT * effort
+            is_spent = done >= STEPS_PER_EFFORT * effort
             is_spent |= search.num_solutions() > 10 * effort
             is_settled = top < best - tie or (top <= unsure and not self._has_moves)
             is_settled |= len(found) == _MOST_TIES and top <= best + abs(tie)

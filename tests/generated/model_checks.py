@@ -9,6 +9,7 @@ import numpy as np
 
 import skpca_robust as sr
 from skpca_robust.graph import _swaps
+from skpca_robust.verify import _tree_search
 
 from .containers import kind_of
 from .containment import contained
@@ -31,7 +32,13 @@ def check_model(draw, findings):
     # The oracle needs few swaps, so lower the count past which they are bounded.
     listed = draw.pick("listed swaps", [_swaps.MAX_LISTED] * 2 + [0])
     findings.description.append(f"up to {listed} swaps are listed")
-    with patch.object(_swaps, "MAX_LISTED", listed):
+    # So does the count of splits past which trees go to the relaxation first.
+    few = draw.pick("few splits", [_tree_search._FEW_SPLITS, 0])
+    findings.description.append(f"up to {few} splits are searched first")
+    with (
+        patch.object(_swaps, "MAX_LISTED", listed),
+        patch.object(_tree_search, "_FEW_SPLITS", few),
+    ):
         _check_case(case, draw, findings)
 
 

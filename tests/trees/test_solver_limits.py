@@ -13,7 +13,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import StandardScaler
 
 import skpca_robust as sr
-from skpca_robust.verify import _veritas as _trees
+from skpca_robust.verify import _tree_search, _veritas
 
 veritas = pytest.importorskip("veritas")
 RNG = np.random.default_rng(0)
@@ -38,7 +38,7 @@ def test_more_cuts_in_a_column_than_sixteen_bits_hold():
 def test_a_column_in_parts_gives_the_same_verdicts(monkeypatch):
     model = GradientBoostingClassifier(n_estimators=8, random_state=0).fit(X, Y)
     whole = SCORER.evaluate(model, X[:60], Y[:60])
-    monkeypatch.setattr(_trees, "_MOST_CUTS", 2)
+    monkeypatch.setattr(_veritas, "_MOST_CUTS", 2)
     in_parts = SCORER.evaluate(model, X[:60], Y[:60])
     assert whole.exact
     assert_array_equal(in_parts.certified, whole.certified)
@@ -57,6 +57,7 @@ def test_a_search_that_runs_out_of_memory_leaves_its_row_open(monkeypatch):
         return SimpleNamespace(get_search=lambda _: search)
 
     monkeypatch.setattr(veritas, "Config", starved)
+    monkeypatch.setattr(_tree_search._RowSearch, "_relax", lambda *args: False)
     result = SCORER.evaluate(model, X[:30], Y[:30])
     assert (result.certified <= truth.certified).all()
     assert result.score < truth.score

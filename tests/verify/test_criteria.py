@@ -24,7 +24,7 @@ from skpca_robust.graph._local import LocalModel
 from skpca_robust.threat._norms import BALLS
 from skpca_robust.verify import _certify
 from skpca_robust.verify._certify import certify_affine, certify_network
-from skpca_robust.verify._veritas import certify_trees
+from skpca_robust.verify._tree_search import certify_trees
 from tests.small_networks import exact_margin, logits, random_case
 
 # The number of outputs, and of functions.
