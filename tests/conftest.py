@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+from contextlib import ExitStack
 from functools import cache
 
 import pytest
@@ -45,3 +48,26 @@ def real_data():
     return cache(
         lambda name: images[name]() if name in images else datasets.fetch_libsvm(name)
     )
+
+
+@pytest.fixture
+def two_workers():
+    """Yield a cluster in which nothing happens on a timer: no restart, no tidying."""
+    distributed = pytest.importorskip("distributed")
+    timers = {
+        "distributed.scheduler.active-memory-manager.start": False,
+        "distributed.scheduler.work-stealing": False,
+        "distributed.scheduler.worker-ttl": None,
+    }
+    loopback = {"host": "127.0.0.1", "dashboard_address": None}
+    with ExitStack() as stack:
+        stack.enter_context(pytest.importorskip("dask").config.set(timers))
+        cluster = stack.enter_context(distributed.LocalCluster(n_workers=0, **loopback))
+        start = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address]
+        start += ["--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0.0.1"]
+        for _ in range(2):
+            worker = stack.enter_context(subprocess.Popen(start))
+            stack.callback(worker.kill)
+        client = stack.enter_context(distributed.Client(cluster))
+        client.wait_for_workers(2)
+        yield client

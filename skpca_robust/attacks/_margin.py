@@ -10,7 +10,7 @@ from ..data._saving import saved_by_name
 from ..graph._criterion import Criterion
 from ..graph._heads import ModuleHead
 from ..graph._local import LocalModel
-from ..graph._paths import STRAIGHT
+from ..graph._paths import Straight
 from ..threat._ball import Ball
 from ..verify._certify import Certifier, certify_affine, certify_network
 from ._best import Best
@@ -164,7 +164,7 @@ def _search(effort: MarginAttack, seed: int, best: Best, pacing: Pacing) -> Tens
     # A module's gradient can be false, and a path can be flat. Past flat ReLUs, on as many
     # columns as an image has, `roam` finds what there is.
     width, ball = best.u.shape[1], best.ball
-    most = MANY_COLUMNS if best.model.paths is STRAIGHT else _TRIED_COLUMNS
+    most = MANY_COLUMNS if type(best.model.paths) is Straight else _TRIED_COLUMNS
     is_blind &= width <= most or isinstance(best.model.head, ModuleHead)
     # An ascent may win between whole steps, and lose again when it is rounded.
     is_coarse = ball.step is not None and bool((ball.step * _FINE > ball.radius).any())

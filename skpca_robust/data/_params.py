@@ -18,6 +18,14 @@ def check_count(
         check_scalar(value, name, Integral, min_val=minimum)
 
 
+def check_n_jobs(value: Any) -> None:
+    """Require what joblib takes for a number of workers."""
+    if not (value is None or (isinstance(value, Integral) and value)):
+        raise ValueError(
+            f"n_jobs must be a number of workers, -1 for all, or None; got {value!r}."
+        )
+
+
 def check_size(value: Any, name: str, *, zero: bool = False) -> None:
     """Require a finite number above 0, or from 0 on."""
     closed = "left" if zero else "neither"

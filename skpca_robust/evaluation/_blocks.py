@@ -14,6 +14,7 @@ from ..attacks._near_ties import attack_near_ties
 from ..attacks._registry import Context, is_default, is_search, make_attack
 from ..graph._claim import Level, UnsupportedModelError
 from ..graph._criterion import OtherClass
+from ..graph._network_model import NetworkModel
 from ..graph._ops import Opaque
 from ..graph._predictor import Batch, Predictor
 from ..threat._ball import Ball
@@ -29,6 +30,8 @@ Budgets = Sequence[tuple[str, Any]]
 
 # The most values and rows in a block.
 _GPU_BLOCK, _CPU_ROWS = (2**24, 16384), 2048
+# Rows times weights that take some seconds to prove, and the fewest rows worth a block.
+_WEIGHTS_AT_A_TIME, _LEAST_ROWS = 2**25, 128
 
 
 class Block(NamedTuple):
@@ -37,7 +40,6 @@ class Block(NamedTuple):
     They may come with all their `variants`.
     """
 
-    span: slice
     batch: Batch
     correct: np.ndarray
     attacks: np.ndarray
@@ -84,6 +86,15 @@ class BlockEvaluator:
         is_cpu = self.device.type == "cpu"
         n_values, n_rows = (self.family.n_values, _CPU_ROWS) if is_cpu else _GPU_BLOCK
         self.block_rows = min(max(n_values // predictor.width, 1), n_rows)
+
+    def rows_at_a_time(self, norms: Iterable[str], proves: bool) -> int:
+        """Return how many rows go to a worker at once: few, where each takes long."""
+        predictor, n_rows = self.predictor, self.block_rows
+        if predictor.family == "trees" and {*norms} != {"linf"}:
+            n_rows = _LEAST_ROWS
+        elif proves and isinstance(predictor, NetworkModel):
+            n_rows = max(_WEIGHTS_AT_A_TIME // predictor.n_weights, _LEAST_ROWS)
+        return min(n_rows, self.block_rows)
 
     def no_adversarials(self, n_rows: int) -> Adversarials:
         """Return a record with no adversarial example yet."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..data._tensors import own_autograd_state
 from ..threat._threat import Norms, Threat, budgets, threat_of
-from ._blocks import Budgets
+from ._blocks import Block, Budgets
 from ._evaluation import Evaluation
 from ._metrics import check_weights
 from ._scorer import RobustnessScorer
@@ -123,21 +124,24 @@ def _of_rows(
     weights = check_weights(sample_weight, len(evaluation.y), evaluation.rows)
     metric = scorer._metric(evaluation.y[evaluation.rows], weights)
 
-    # For each row, at how many of the smallest radii it is proved, and not fooled.
-    counts = np.empty((2, len(evaluation.rows)), dtype=int)
-    for block in evaluation.blocks():
-        n_proved, n_unfooled = counts[:, block.span]
-        n_unfooled[:] = block.correct * len(limits)
-        n_proved[:] = n_unfooled * ~block.attacks
-        for level, limit in enumerate(limits):
-            found = evaluation.attack(
-                block, block.attacks & (n_unfooled > level), limit
-            )
-            n_unfooled[found.is_fooled] = level
-        for level in reversed(range(len(limits) if scorer.certify else 0)):
-            found = evaluation.no_adversarials(len(n_proved))
-            targets = (n_unfooled > level) & (n_proved == 0)
-            n_proved[evaluation.prove(block, targets, limits[level], found)] = level + 1
-            n_unfooled[found.is_fooled] = level
+    parts = evaluation.map(partial(_count_levels, limits))
+    counts = np.hstack([part for *_, part in parts])
     levels = range(len(limits))
     return np.array([[metric(count > level) for level in levels] for count in counts])
+
+
+def _count_levels(
+    limits: Sequence[Budgets], evaluation: Evaluation, block: Block
+) -> np.ndarray:
+    """For each row, at how many of the smallest radii it is proved, and not fooled."""
+    n_unfooled = block.correct * len(limits)
+    n_proved = n_unfooled * ~block.attacks
+    for level, limit in enumerate(limits):
+        found = evaluation.attack(block, block.attacks & (n_unfooled > level), limit)
+        n_unfooled[found.is_fooled] = level
+    for level in reversed(range(len(limits) if evaluation.settings.certify else 0)):
+        found = evaluation.no_adversarials(len(n_proved))
+        targets = (n_unfooled > level) & (n_proved == 0)
+        n_proved[evaluation.prove(block, targets, limits[level], found)] = level + 1
+        n_unfooled[found.is_fooled] = level
+    return np.array([n_proved, n_unfooled])

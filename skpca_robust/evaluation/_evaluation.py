@@ -1,14 +1,13 @@
 """Score a table block by block, under a scorer's settings."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.utils import gen_batches
 from sklearn.utils.multiclass import unique_labels
-from tqdm.auto import tqdm
 
 from ..attacks._blind import FEW_COLUMNS
 from ..attacks._registry import Context, is_default, is_search
@@ -34,6 +33,7 @@ from ._adversarials import Adversarials
 from ._blocks import Block, BlockEvaluator, Budgets
 from ._families import FAMILIES
 from ._warnings import warn_if_constant, warn_of_unseen, warn_of_weak_attack
+from ._workers import Result, map_blocks
 
 _N_TRIED, _N_CHECKED = 32, 8
 
@@ -91,19 +91,38 @@ class Evaluation(BlockEvaluator):
             bool(settings.verbose and effort),
         )
 
-    def blocks(self) -> Iterator[Block]:
-        """Yield the rows in blocks, so that working memory stays flat."""
-        answers, quiet = Counter[Any](), not self.settings.verbose
-        with tqdm(total=len(self.rows), unit="row", disable=quiet) as progress:
-            for span in gen_batches(len(self.rows), self.block_rows):
-                batch = self.predictor.read(self.table.take(self.rows[span]))
-                y, predicted = self.y[self.rows[span]], self.predictor.labels(batch)
-                answers.update(predicted.tolist())
-                correct = predicted == y
-                yield Block(span, batch, correct, correct & np.isin(y, self._attacking))
-                progress.update(len(y))
-        if self.settings.metric != "balanced_accuracy":
+    def map(
+        self, work: Callable[[Self, Block], Result]
+    ) -> Iterator[tuple[slice, np.ndarray, Result]]:
+        """Yield each block's span, its predictions, and the result of `work` on it.
+
+        Working memory stays flat, and the blocks may go to other processes.
+        """
+        answers, settings = Counter[Any](), self.settings
+        for span, (predicted, result) in map_blocks(
+            partial(self._work_on, work),
+            lambda span: (self.table.take(self.rows[span]), self.y[self.rows[span]]),
+            len(self.rows),
+            self.rows_at_a_time(dict(self.budgets), bool(settings.certify)),
+            settings.n_jobs,
+            bool(settings.verbose),
+        ):
+            answers.update(predicted.tolist())
+            yield span, predicted, result
+        if settings.metric != "balanced_accuracy":
             warn_if_constant(answers, self.y[self.rows])
+
+    def _work_on(
+        self, work: Callable[[Self, Block], Result], table: Rows, y: np.ndarray
+    ) -> tuple[np.ndarray, Result]:
+        predicted = self.predictor.labels(batch := self.predictor.read(table))
+        correct = predicted == y
+        block = Block(batch, correct, correct & np.isin(y, self._attacking))
+        return predicted, work(self, block)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker gets its rows block by block, and the one progress bar stays here.
+        return vars(self) | {"table": None, "y": None, "rows": None, "verbose": False}
 
     def check_exact(
         self, block: Block, is_unfooled: np.ndarray, limits: Budgets

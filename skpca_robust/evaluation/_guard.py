@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..convert._callers import pipeline_fits, transformers
 from ..convert._native import adapted
 from ..convert._parse import count_changes, parse
+from ..data._params import check_n_jobs
 from ..data._requests import Form, as_table, form_of, is_request
 from ..data._rows import Rows
 from ..data._saving import saved_by_name
@@ -66,6 +67,9 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         :class:`~sklearn.frozen.FrozenEstimator`.
     threat : Threat
         What an attacker may have done.
+    n_jobs : int or None, default=None
+        How many of joblib's workers share the rows of a large `check`; -1 is all. None
+        stays in this process. The results are the same: see :ref:`many-cores`.
 
     Attributes
     ----------
@@ -102,9 +106,12 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     # For guards that were saved without it.
     _form: Form | None = None
 
-    def __init__(self, estimator: Any, *, threat: Threat) -> None:
+    def __init__(
+        self, estimator: Any, *, threat: Threat, n_jobs: int | None = None
+    ) -> None:
         self.estimator = estimator
         self.threat = threat
+        self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
         """Fit the estimator, and convert it.
@@ -125,6 +132,7 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """
         if not isinstance(self.threat, Threat):
             raise TypeError(f"threat must be a Threat, got {self.threat!r}.")
+        check_n_jobs(self.n_jobs)
         _check_outermost()
         if not hasattr(given := adapted(self.estimator), "fit"):
             raise TypeError(
@@ -218,7 +226,7 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             else:
                 kept = list(self._checkers.items())[-_MAX_CHECKERS:]
                 self._checkers = dict([*kept, (layout, checker)])
-        return checker(table, distance)
+        return checker(table, distance, self.n_jobs)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the estimator's labels.
@@ -291,6 +299,9 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         tags.classifier_tags = inner.classifier_tags or tags.classifier_tags
         tags.classifier_tags.multi_label = False
         return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"n_jobs": None} | state)
 
     def __getstate__(self) -> dict[str, Any]:
         # A checker holds a few training rows. The first check after loading converts anew.

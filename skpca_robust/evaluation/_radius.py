@@ -16,7 +16,14 @@ from ._blocks import Block
 from ._evaluation import Evaluation
 from ._scorer import RobustnessScorer
 
-_SCORER_PARAMS = {"attack", "device", "max_samples", "random_state", "verbose"}
+_SCORER_PARAMS = {
+    "attack",
+    "device",
+    "max_samples",
+    "n_jobs",
+    "random_state",
+    "verbose",
+}
 
 
 @saved_by_name
@@ -109,8 +116,8 @@ def robust_radius(
     certify : bool or int, default=False
         Whether to prove a radius too, or at what effort.
     **scorer_params : dict
-        `max_samples`, `device`, `random_state`, `verbose`, or a :class:`MarginAttack`
-        as `attack`, as in :class:`RobustnessScorer`.
+        `max_samples`, `device`, `random_state`, `verbose`, `n_jobs`, or a
+        :class:`MarginAttack` as `attack`, as in :class:`RobustnessScorer`.
 
     Returns
     -------
@@ -148,15 +155,18 @@ def robust_radius(
     evaluation = Evaluation(scorer, threat_of(scorer), estimator, X, y)
     radius, certified = np.empty((2, len(evaluation.rows)))
     adversarials = evaluation.no_adversarials(len(evaluation.rows))
-    for block in evaluation.blocks():
-        bisection = _Bisection(evaluation, block)
-        bisection.attack()
-        if certify:
-            certified[block.span] = bisection.prove()
-        radius[block.span] = bisection.radius
-        adversarials.update(block.span, bisection.nearest)
+    for span, _, (nearest, *radii) in evaluation.map(_bisect):
+        radius[span], certified[span] = radii
+        adversarials.update(span, nearest)
     X_adv = evaluation.adversarial_rows(adversarials)
     return RadiusResult(radius, certified if certify else None, X_adv, evaluation.rows)
+
+
+def _bisect(evaluation: Evaluation, block: Block) -> tuple[Adversarials, Any, Any]:
+    bisection = _Bisection(evaluation, block)
+    bisection.attack()
+    certified = bisection.prove() if evaluation.settings.certify else 0
+    return bisection.nearest, bisection.radius, certified
 
 
 class _Bisection:

@@ -1,11 +1,10 @@
 """Find the ranges of a table block by block, under a scorer's settings."""
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from sklearn.utils import gen_batches
-from tqdm.auto import tqdm
 
 from ..attacks._registry import Context, is_default, is_search
 from ..convert._graph import SEARCH, convert
@@ -28,6 +27,7 @@ from ._evaluation import _check_searchable, _check_settings, _checked
 from ._families import FAMILIES
 from ._range_blocks import BlockRanger
 from ._range_result import RangeResult
+from ._workers import map_blocks
 
 _N_SAMPLED, _N_CHECKED = 32, 8
 
@@ -132,18 +132,21 @@ class RangeEvaluation(BlockRanger):
             np.empty((3, 2, n_rows)),
         )
         found = [self.no_adversarials(n_rows * bool(keeps_rows)) for _ in masks]
-        with tqdm(total=n_rows, unit="row", disable=not self.verbose) as progress:
-            for span in gen_batches(n_rows, self.block_rows):
-                table, wanted = self.table.take(self.rows[span]), masks[::sign, span]
-                ends, fault = self.ends(table, wanted, limits, proves)
-                proves = proves and self._passes(fault)
-                for side, end in enumerate(ends[::sign]):
-                    own = np.array([end.score, end.reached, end.ceiling])
-                    values[:, side, span] = sign * end.way * own + 0.0
-                    is_exact &= proves and bool((end.reached >= end.needed).all())
-                    if keeps_rows:
-                        found[side].update(span, end.found)
-                progress.update(len(table))
+        for span, (ends, fault) in map_blocks(
+            partial(self.ends, limits=limits, proves=proves),
+            lambda span: (self.table.take(self.rows[span]), masks[::sign, span]),
+            n_rows,
+            self.rows_at_a_time(dict(limits), is_asked),
+            self.settings.n_jobs,
+            self.verbose,
+        ):
+            is_exact &= self._passes(fault)
+            for side, end in enumerate(ends[::sign]):
+                own = np.array([end.score, end.reached, end.ceiling])
+                values[:, side, span] = sign * end.way * own + 0.0
+                is_exact &= bool((end.reached >= end.needed).all())
+                if keeps_rows:
+                    found[side].update(span, end.found)
         (score, _), (low, high), proved = values
         if keeps_rows == "one":
             centre = score if away_from is None else away_from
@@ -158,6 +161,10 @@ class RangeEvaluation(BlockRanger):
         return RangeResult(
             score, low, high, tables[0], tables[-1], least, most, self.rows, is_exact
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker gets its rows block by block, and the one progress bar stays here.
+        return vars(self) | {"table": None, "rows": None, "verbose": False}
 
     def _allows_only_rounding(self, limits: Budgets) -> bool:
         """Whether what the bounds allow for is so small that an end within it is exact.

@@ -10,7 +10,14 @@ from ._range_evaluation import RangeEvaluation
 from ._range_result import RangeResult
 from ._scorer import RobustnessScorer
 
-_SCORER_PARAMS = {"attack", "max_samples", "device", "random_state", "verbose"}
+_SCORER_PARAMS = {
+    "attack",
+    "max_samples",
+    "device",
+    "n_jobs",
+    "random_state",
+    "verbose",
+}
 
 
 @own_autograd_state()
@@ -42,7 +49,7 @@ def score_range(
         Whether to prove ends that nothing passes. A whole number sets the effort, and
         True is 300.
     **scorer_params : dict
-        `max_samples`, `device`, `random_state`, `verbose`, or as `attack` a
+        `max_samples`, `device`, `random_state`, `verbose`, `n_jobs`, or as `attack` a
         :class:`MarginAttack` or "search", as in :class:`RobustnessScorer`.
 
     Returns

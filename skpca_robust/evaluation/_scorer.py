@@ -1,6 +1,7 @@
 """A metric under attack, as a scikit-learn scorer."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from numbers import Real
 from typing import Any, NoReturn, Self
 
@@ -10,7 +11,7 @@ from sklearn.utils.metadata_routing import UNCHANGED, MetadataRequest
 
 from ..attacks._registry import check_attack
 from ..data._columns import Bounds, PerFeature
-from ..data._params import RandomState, check_count, draw_seed
+from ..data._params import RandomState, check_count, check_n_jobs, draw_seed
 from ..data._saving import saved_by_name
 from ..data._searches import stops_a_search
 from ..data._tensors import check_device, own_autograd_state
@@ -24,6 +25,7 @@ from ..threat._threat import (
     without_old_default,
 )
 from ._adversarials import Adversarials
+from ._blocks import Block
 from ._evaluation import Evaluation
 from ._metrics import (
     ERRORS,
@@ -37,6 +39,20 @@ from ._metrics import (
 from ._range_evaluation import check_range_attack
 from ._result import RobustnessResult
 from ._worst_case import WorstCase, check_not_regressor
+
+
+def _judge(keeps_rows: bool, evaluation: Evaluation, block: Block) -> tuple[Any, ...]:
+    """Return which rows are correct, robust and counted; any examples; if that is exact."""
+    limits = evaluation.budgets
+    found = evaluation.attack(block, block.attacks, limits)
+    passes = block.correct & ~found.is_fooled
+    if evaluation.settings.certify:
+        proved = evaluation.prove(block, passes & block.attacks, limits, found)
+        passes &= proved | ~block.attacks
+    elif keeps_rows:
+        evaluation.check_exact(block, passes & block.attacks, limits)
+    masks = block.correct, block.correct & ~found.is_fooled, passes
+    return *masks, found if keeps_rows else None, evaluation.seems_exact
 
 
 @saved_by_name
@@ -95,6 +111,9 @@ class RobustnessScorer:
         Seeds the restarts and the choice of rows.
     verbose : int, default=0
         Whether to show a progress bar.
+    n_jobs : int or None, default=None
+        How many of joblib's workers share the rows; -1 is all. None stays in this
+        process. The results are the same: see :ref:`many-cores`.
 
     See Also
     --------
@@ -140,6 +159,7 @@ class RobustnessScorer:
     device: str = "cpu"
     random_state: RandomState = 0
     verbose: int = 0
+    n_jobs: int | None = None
 
     # As in scikit-learn's scorers, routed weights are an error until they are requested.
     _weight_request = None
@@ -155,6 +175,7 @@ class RobustnessScorer:
             check_count(self.certify, "certify")
         check_count(self.max_samples, "max_samples", optional=True)
         check_device(self.device)
+        check_n_jobs(self.n_jobs)
         if not isinstance(self.random_state, np.random.RandomState | None):
             draw_seed(self.random_state)
 
@@ -293,29 +314,22 @@ class RobustnessScorer:
     ) -> RobustnessResult:
         check_not_regressor(self, estimator)
         evaluation = Evaluation(self, threat_of(self), estimator, X, y)
-        rows, limits = evaluation.rows, evaluation.budgets
+        rows = evaluation.rows
         y = evaluation.y[rows]
         weights = check_weights(sample_weight, len(evaluation.y), rows)
         metric, accuracy = self._metric(y, weights), Metric.of("accuracy", y, weights)
 
         correct, robust, counted = np.empty((3, len(rows)), dtype=bool)
-        predicted = []
+        predicted, is_exact = [], True
         adversarials: Adversarials | None = (
             evaluation.no_adversarials(len(rows)) if keeps_rows else None
         )
-        for block in evaluation.blocks():
-            found = evaluation.attack(block, block.attacks, limits)
-            passes = block.correct & ~found.is_fooled
-            if self.certify:
-                proved = evaluation.prove(block, passes & block.attacks, limits, found)
-                passes &= proved | ~block.attacks
-            elif keeps_rows:
-                evaluation.check_exact(block, passes & block.attacks, limits)
-            correct[block.span], counted[block.span] = block.correct, passes
-            robust[block.span] = block.correct & ~found.is_fooled
-            predicted.append(evaluation.predictor.labels(block.batch))
+        for span, labels, outcome in evaluation.map(partial(_judge, keeps_rows)):
+            correct[span], robust[span], counted[span], found, seems_exact = outcome
+            predicted.append(labels)
+            is_exact &= seems_exact
             if adversarials is not None:
-                adversarials.update(block.span, found)
+                adversarials.update(span, found)
 
         by_label, fpr = rows_by_label(y, weights), None
         if self.metric == "recall" and len(by_label) > 1:
@@ -341,7 +355,5 @@ class RobustnessScorer:
             attacked_score=metric(robust),
             clean_score=metric(correct),
             fpr=fpr,
-            exact=bool(
-                (counted == robust).all() if self.certify else evaluation.seems_exact
-            ),
+            exact=bool((counted == robust).all() if self.certify else is_exact),
         )

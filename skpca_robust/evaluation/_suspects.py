@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils import gen_batches
 
 from ..attacks._registry import Context
 from ..convert._graph import convert
@@ -28,6 +27,7 @@ from ._families import FAMILIES
 from ._guard_distance import NearestOrigins
 from ._guard_result import GuardResult
 from ._variants import all_variants
+from ._workers import map_blocks
 
 _MAX_FAILURES = 100
 
@@ -73,20 +73,27 @@ class Checker:
         # Why nothing can be proved, if so.
         self.reason = predictor.claim.reason
 
-    def __call__(self, table: Rows, has_distance: bool) -> GuardResult:
+    def __call__(
+        self, table: Rows, has_distance: bool, n_jobs: int | None
+    ) -> GuardResult:
         """Check the rows in blocks, so that working memory stays flat."""
         evaluators = [self._evaluator(threat) for threat in self.threats]
         first, n_rows = evaluators[0], len(table)
         proved, adversarials = np.zeros(n_rows, bool), first.no_adversarials(n_rows)
-        labels, distance = [], np.full(n_rows, np.inf)
-        for span in gen_batches(n_rows, first.block_rows):
-            part = table if span == slice(0, n_rows) else table.take(np.r_[span])
-            labels.append(
-                self._check_block(evaluators, part, span, proved, adversarials)
-            )
-            rows = span.start + np.flatnonzero(adversarials.is_fooled[span])
-            if has_distance and len(rows):
-                distance[rows] = self._approach(table.take(rows), rows, adversarials)
+        labels, distance = [], np.empty(n_rows)
+        for span, (predicted, found, *marks) in map_blocks(
+            partial(self._check_block, evaluators, has_distance),
+            lambda span: (
+                table if span == slice(0, n_rows) else table.take(np.r_[span]),
+                span,
+            ),
+            n_rows,
+            first.rows_at_a_time([threat.norm for threat in self.threats], True),
+            n_jobs,
+        ):
+            labels.append(predicted)
+            adversarials.update(span, found)
+            proved[span], distance[span] = marks
         steps, suspect = first.predictor.preprocessing, adversarials.is_fooled
         if suspect.any():
             originals = adversarials.applied(table, np.arange(n_rows), steps, False)
@@ -111,7 +118,7 @@ class Checker:
             np.ones(len(rows), bool),
         )
         nearest.update(every, adversarials, rows)
-        blocks = [_read(search, table, slice(0, len(rows))) for search in searches]
+        blocks = [_read(search, table) for search in searches]
         shares = (
             s.distances(b, nearest) for s, b in zip(searches, blocks, strict=True)
         )
@@ -142,29 +149,30 @@ class Checker:
     def _check_block(
         self,
         evaluators: Sequence[BlockEvaluator],
+        has_distance: bool,
         table: Rows,
         span: slice,
-        proved: np.ndarray,
-        adversarials: Adversarials,
-    ) -> np.ndarray:
+    ) -> tuple[np.ndarray, Adversarials, np.ndarray, np.ndarray]:
+        """Return the predictions, the origins, which rows are proved, and the distances."""
         holds, forward = np.ones(len(table), bool), self.predictor.threat
+        adversarials = evaluators[0].no_adversarials(len(table))
         forward.check_finite(forward.numbers(table), np.r_[span])
         for evaluator in evaluators:
-            predictor, block = evaluator.predictor, _read(evaluator, table, span)
+            predictor, block = evaluator.predictor, _read(evaluator, table)
             labels, goals = predictor.labels(block.batch), predictor.goals
             has_other_class = np.full(len(table), True)
             if goals is not None:
                 self._check_labels(labels)
                 has_other_class = (labels[:, None] != goals).any(axis=1)
-            targets = has_other_class & ~adversarials.is_fooled[span]
+            targets = has_other_class & ~adversarials.is_fooled
             block = block._replace(correct=targets, attacks=targets)
             found = evaluator.no_adversarials(len(table))
             holds &= ~has_other_class | self._decide(evaluator, block, found)
-            adversarials.update(
-                span.start + np.flatnonzero(found.is_fooled), found, found.is_fooled
-            )
-        proved[span] = holds & ~adversarials.is_fooled[span]
-        return labels
+            adversarials.update(found.is_fooled, found, found.is_fooled)
+        distance = np.full(len(table), np.inf)
+        if has_distance and len(rows := np.flatnonzero(adversarials.is_fooled)):
+            distance[rows] = self._approach(table.take(rows), rows, adversarials)
+        return labels, adversarials, holds & ~adversarials.is_fooled, distance
 
     def _decide(
         self, evaluator: BlockEvaluator, block: Block, found: Adversarials
@@ -205,12 +213,12 @@ class Checker:
         return proved
 
 
-def _read(evaluator: BlockEvaluator, table: Rows, span: slice) -> Block:
+def _read(evaluator: BlockEvaluator, table: Rows) -> Block:
     """Return all these rows as a block, with their swaps if those are few."""
     predictor, every = evaluator.predictor, np.ones(len(table), bool)
     stack = all_variants(predictor, table)
     batch = stack[2].take(np.arange(len(table))) if stack else predictor.read(table)
-    return Block(span, batch, every, every, stack)
+    return Block(batch, every, every, stack)
 
 
 def _sparing_others(

@@ -1,5 +1,6 @@
 """A model with gradients, as a function of the attacker's moves."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -71,6 +72,13 @@ class NetworkModel(Predictor):
         """The classifier as a chain of layers."""
         width = self.preprocessing.traced.features.width
         return lower(self.graph.layers, width, self.decision.shift)
+
+    @property
+    def n_weights(self) -> int:
+        """How many weights lie between a move and the scores, were its layers dense."""
+        later = [weight for weight, _ in self.layers.later] if self.graph.layers else []
+        matrices = *self.preprocessing.factors, *self.stem, *later
+        return max(sum(math.prod(matrix.shape) for matrix in matrices), 1)
 
     def read(self, table: Rows) -> Batch:
         """Return rows with the head's input, which must agree with their classes."""

@@ -22,7 +22,7 @@ def check_image_shape(shape: Any) -> None:
         return
     sizes = list(shape) if np.ndim(shape) == 1 else []
     if len(sizes) not in (2, 3) or not all(
-        isinstance(size, Integral) and size > 0 for size in sizes
+        isinstance(size, Integral) and int(size) > 0 for size in sizes
     ):
         raise ValueError(
             "image_shape must be (height, width), (height, width, channels) or None; got "

@@ -2,12 +2,13 @@
 
 import re
 from functools import partial
-from itertools import islice
+from itertools import islice, starmap
 from unittest.mock import patch
 
 import numpy as np
 
 import skpca_robust as sr
+from skpca_robust.evaluation import _workers
 from skpca_robust.graph import _swaps
 from skpca_robust.verify import _tree_search
 
@@ -35,11 +36,19 @@ def check_model(draw, findings):
     # So does the count of splits past which trees go to the relaxation first.
     few = draw.pick("few splits", [_tree_search._FEW_SPLITS, 0])
     findings.description.append(f"up to {few} splits are searched first")
+    is_sent = draw.pick("sent to a worker", [False, False, False, True])
+    findings.description += ["the work is pickled, as for a worker"] * is_sent
     with (
+        patch.object(_workers, "starmap", _as_a_worker if is_sent else starmap),
         patch.object(_swaps, "MAX_LISTED", listed),
         patch.object(_tree_search, "_FEW_SPLITS", few),
     ):
         _check_case(case, draw, findings)
+
+
+def _as_a_worker(work, blocks):
+    packed, key = np.frombuffer(_workers._pack(work), np.uint8), object()
+    return (_workers._run(key, packed, _workers._pack(block)) for block in blocks)
 
 
 def _check_case(case, draw, findings):
