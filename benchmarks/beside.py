@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 import joblib
 import pandas as pd
+from lightgbm import LGBMClassifier
 from scipy.stats import gmean
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
@@ -21,11 +22,11 @@ from tqdm.auto import tqdm
 
 import skpca_robust as sr
 
-from . import certificates, guard, hard_networks, scoring, tables, trees
+from . import certificates, guard, hard_networks, phishing, scoring, tables, trees
 from ._models import PLAIN, THREATS, images
 from ._results import report
 
-N_PROVED_ROWS = 200
+N_PROVED_ROWS, N_PHISHING_ROWS = 200, 100
 
 
 def on_images():
@@ -81,6 +82,19 @@ def on_credit():
         yield "search", "score", given, {"threat": threat, "attack": "search"}
 
 
+def on_phishing():
+    (X, rows, y, labels), threat = phishing.phishing()
+    model, threat = (
+        LGBMClassifier(verbose=-1, n_jobs=1).fit(X, y),
+        phishing.narrow(threat),
+    )
+    rows, labels = rows[:N_PHISHING_ROWS], labels[:N_PHISHING_ROWS]
+    settings = {"threat": threat, "certify": True}
+    yield "phishing trees", "score", (model, rows, labels), settings
+    given = FrozenEstimator(model), X, y, threat, rows, len(rows)
+    yield "phishing trees, guard", "guard", given, {}
+
+
 def fits():
     X, y = (part[:10_000] for part in images("fashion-mnist")[::2])
     steps = [FrozenEstimator(sr.PCAProjector(65).fit(X))]
@@ -130,15 +144,18 @@ def summary(lines):
             "benchmark": name,
             "jobs": len(part),
             **{k: "" if pd.isna(v) else f"{v:+.2f}" for k, v in changes.items()},
-            "time": f"{gmean(part.time):.2f}",
-            "time, worst": f"{part.time.max():.2f}",
+            "time": f"{gmean(part.time):#.3g}",
+            "time, worst": f"{part.time.max():#.3g}",
         }
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path, help="the folder of the other checkout")
-    other, jobs = parser.parse_args().checkout, [*on_images(), *on_credit(), *fits()]
+    other, jobs = (
+        parser.parse_args().checkout,
+        [*on_images(), *on_credit(), *on_phishing(), *fits()],
+    )
     with (
         worker(Path(__file__).parents[1]) as ours,
         worker(other) as theirs,

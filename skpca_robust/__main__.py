@@ -1,4 +1,4 @@
-"""Choose the number of components on robust accuracy, prove it, and plot the search."""
+"""Choose the number of components on robust accuracy and prove it, then privately."""
 
 import argparse
 from dataclasses import replace
@@ -12,11 +12,17 @@ from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
 from . import (
+    DPPCA,
+    DPGridSearch,
+    DPMLPClassifier,
     PCAProjector,
     RobustMLPClassifier,
     RobustnessScorer,
     SearchCurveDisplay,
+    Threat,
+    privacy_report,
 )
+from .data._extras import has_extra
 from .datasets import fetch_fashion_mnist, fetch_mnist
 
 
@@ -33,8 +39,36 @@ _JOBS: dict[str, tuple[Any, list[int], float, dict[str, Any]]] = {
     "mnist": (fetch_mnist, [16, 34, 103, 281], 1.0, _LARGE),
     "fashion-mnist": (fetch_fashion_mnist, [6, 16, 65, 319], 1.0, _LARGE),
 }
+# A thousand rows cannot pay for the noise on a hidden layer.
+_FEW_ROWS = {
+    "hidden_layer_sizes": (),
+    "sampling_rate": 0.25,
+    "n_steps": 60,
+    "learning_rate": 0.2,
+}
+_PRIVATE_JOBS: dict[str, tuple[list[int], float, dict[str, Any]]] = {
+    "digits": ([2, 16], 0.25, _FEW_ROWS),
+    "mnist": ([4, 44], 1.0, {}),
+    "fashion-mnist": ([2, 50], 1.0, {}),
+}
 _N_FOLDS = 3
 _N_PROVED_ROWS = {"digits": 150, "mnist": 500, "fashion-mnist": 500}
+
+
+def _search_privately(dataset: str, *data: Any) -> None:
+    X_train, X_test, y_train, y_test = data
+    sizes, eps, settings = _PRIVATE_JOBS[dataset]
+    threat = Threat("l2", eps)
+    mlp = DPMLPClassifier(classes=range(10), threat=threat, attack_steps=1, **settings)
+    pipe = Pipeline([("pca", DPPCA(data_norm="auto", center=True)), ("mlp", mlp)])
+    prover = RobustnessScorer(threat=threat, certify=True, max_samples=100)
+    grid = {"pca__n_components": sizes}
+    print(f"Searching privately among m = {sizes}, on accuracy proved at L2 {eps:g}.")
+    search = DPGridSearch(pipe, grid, epsilon=8, delta=1e-5, scoring=prover)
+    print(privacy_report(search.fit(X_train, y_train)))
+    print(f"Best m: {search.best_params_['pca__n_components']}. On held-out rows:")
+    prover = replace(prover, max_samples=_N_PROVED_ROWS[dataset])
+    print(prover.evaluate(search, X_test, y_test))
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -93,7 +127,11 @@ def main(arguments: list[str] | None = None) -> None:
     print(prover.evaluate(search, X_test, y_test))
     SearchCurveDisplay.from_search(search, ax=figure.subplots(1, 2))
     figure.savefig(options.figure, dpi=120)
-    print(f"Saved {options.figure}")
+    print(f"Saved {options.figure}\n")
+    if has_extra("dp_accounting"):
+        _search_privately(options.dataset, X_train, X_test, y_train, y_test)
+    else:
+        print("For a model that is private too, run this after: pip install '.[dp]'")
 
 
 if __name__ == "__main__":

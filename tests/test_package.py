@@ -10,6 +10,7 @@ import pytest
 from sklearn.utils import all_estimators
 
 import skpca_robust
+from skpca_robust import __main__ as quick_start
 from skpca_robust.__main__ import main
 
 SOURCE = Path(skpca_robust.__file__).parent
@@ -109,7 +110,10 @@ def test_each_public_docstring_points_onward(name):
     assert all(f"{part}\n" in text for part in ("See Also", "Examples"))
 
 
-def test_quick_start_prints_the_search_and_saves_its_figure(tmp_path, capsys):
+def test_quick_start_prints_the_search_and_saves_its_figure(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(quick_start, "has_extra", lambda name: False)
     main(["--figure", str(tmp_path / "m.png")])
     output = capsys.readouterr().out
     table = [
@@ -121,6 +125,15 @@ def test_quick_start_prints_the_search_and_saves_its_figure(tmp_path, capsys):
     assert f"Best m: {max(table, key=lambda row: row[2])[0]:.0f}." in output
     assert re.search(r"at least [5-9]\d\.\d%|[5-9]\d\.\d% \(exact\)", output)
     assert (tmp_path / "m.png").read_bytes().startswith(b"\x89PNG")
+    assert output.endswith("pip install '.[dp]'\n")
+
+
+def test_quick_start_ends_with_a_model_that_is_private_and_proved(capsys):
+    pytest.importorskip("dp_accounting")
+    quick_start._search_privately("digits", *quick_start._digits(False))
+    output = capsys.readouterr().out
+    assert "Private: epsilon 8 at delta 1e-05" in output
+    assert re.search(r"Best m: \d+\..*\n.*robust accuracy [\d.]+% \(exact\)", output)
 
 
 def test_quick_start_refuses_a_bad_figure_path_before_searching(tmp_path, capsys):

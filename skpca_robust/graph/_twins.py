@@ -1,6 +1,7 @@
 """Boosters that get each moving feature twice, and rise in one copy and fall in the other.
 
-Their scores over a box are lowest and highest at two corners: see docs/certificates.rst.
+Their scores over a box are lowest and highest at two corners: see
+docs/certificates_tables.rst.
 """
 
 from collections.abc import Callable, Mapping, Sequence

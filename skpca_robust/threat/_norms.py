@@ -130,7 +130,7 @@ class L1Ball(Ball):
     def _fill(self, gain: Tensor, corner: Tensor, count: int) -> Tensor:
         # Sorting is the main cost, so sort a few columns, and more where needed.
         width = gain.shape[1]
-        steepest, columns = gain.topk(min(count, width), dim=1)
+        steepest, columns = _largest(gain, min(count, width))
         move = corner.gather(1, columns)
         room = move.abs()
         spent = room.cumsum(dim=1)
@@ -169,6 +169,17 @@ class L1Ball(Ball):
     def lengths(self, points: Tensor) -> Tensor:
         """Return the norm of each point: torch's own L1 norm is several times slower."""
         return points.abs().sum(dim=1, keepdim=True)
+
+
+def _largest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Do as `topk` does. On many long rows, NumPy's selection takes a third of the time."""
+    if not (values.is_cpu and len(values) >= 16 and values.shape[1] >= 4 * count):
+        return values.topk(count, dim=1)
+    chosen = values.numpy(force=True).argpartition(-count)[:, -count:]
+    columns = torch.from_numpy(chosen)
+    order = values.gather(1, columns).neg_().numpy(force=True).argsort()
+    columns = columns.gather(1, torch.from_numpy(order))
+    return values.gather(1, columns), columns
 
 
 BALLS: dict[str, type[Ball]] = {"l1": L1Ball, "l2": L2Ball, "linf": LinfBall}

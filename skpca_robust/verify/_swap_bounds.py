@@ -1,4 +1,4 @@
-"""Bounds on one row's margins over a set of swaps: see docs/certificates.rst."""
+"""Bounds on one row's margins over a set of swaps: see docs/certificates_tables.rst."""
 
 from dataclasses import dataclass, replace
 from typing import Self, cast
