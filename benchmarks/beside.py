@@ -24,7 +24,7 @@ import skpca_robust as sr
 
 from . import certificates, guard, hard_networks, phishing, scoring, tables, trees
 from ._models import PLAIN, THREATS, images
-from ._results import report
+from ._results import RESULTS, read, report
 
 N_PROVED_ROWS, N_PHISHING_ROWS = 200, 100
 
@@ -107,6 +107,14 @@ def fits():
         yield "PCA", "fit", ([], name, *images("mnist")[::2]), {"n_components": 40}
 
 
+PARTS = {
+    "images": on_images,
+    "credit": on_credit,
+    "phishing": on_phishing,
+    "fits": fits,
+}
+
+
 def worker(checkout):
     return subprocess.Popen(
         [sys.executable, "-P", Path(__file__).with_name("_worker.py")],
@@ -152,9 +160,13 @@ def summary(lines):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path, help="the folder of the other checkout")
+    parser.add_argument(
+        "--only", nargs="+", choices=PARTS, default=PARTS, help="keep the others' lines"
+    )
+    options = parser.parse_args()
     other, jobs = (
-        parser.parse_args().checkout,
-        [*on_images(), *on_credit(), *on_phishing(), *fits()],
+        options.checkout,
+        [job for name in options.only for job in PARTS[name]()],
     )
     with (
         worker(Path(__file__).parents[1]) as ours,
@@ -162,4 +174,5 @@ if __name__ == "__main__":
         TemporaryDirectory() as folder,
     ):
         lines = list(measure(jobs, (ours, theirs), Path(folder) / "job"))
-    report("beside", list(summary(lines)))
+    rows = [*read(RESULTS / "beside.csv"), *summary(lines)]
+    report("beside", [*{row["benchmark"]: row for row in rows}.values()])

@@ -29,7 +29,7 @@ RECIPES = {
     ("mnist", 1.0): (81.3, 1.4, {"weight_decay": 0.2}),
     ("mnist", 1.5): (49.8, 1.4, {"weight_decay": 0.2}),
     ("fashion-mnist", 0.5): (69.0, 0.6, {}),
-    ("fashion-mnist", 1.0): (54.9, 1.3, {"weight_decay": 0.3}),
+    ("fashion-mnist", 1.0): (54.9, 1.1, {"weight_decay": 0.2}),
     ("fashion-mnist", 1.5): (40.7, 1.3, {"weight_decay": 0.3}),
 }
 

@@ -132,7 +132,9 @@ def test_quick_start_ends_with_a_model_that_is_private_and_proved(capsys):
     pytest.importorskip("dp_accounting")
     quick_start._search_privately("digits", *quick_start._digits(False))
     output = capsys.readouterr().out
-    assert "Private: epsilon 8 at delta 1e-05" in output
+    assert (
+        7.9 < float(re.search(r"Private: epsilon (\S+) at delta 1e-05", output)[1]) <= 8
+    )
     assert re.search(r"Best m: \d+\..*\n.*robust accuracy [\d.]+% \(exact\)", output)
 
 

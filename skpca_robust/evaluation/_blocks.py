@@ -92,8 +92,9 @@ class BlockEvaluator:
         predictor, n_rows = self.predictor, self.block_rows
         if predictor.family == "trees" and {*norms} != {"linf"}:
             n_rows = _LEAST_ROWS
-        elif proves and isinstance(predictor, NetworkModel):
-            n_rows = max(_WEIGHTS_AT_A_TIME // predictor.n_weights, _LEAST_ROWS)
+        elif proves and predictor.family in ("network", "convolutional"):
+            assert isinstance(predictor, NetworkModel)
+            n_rows = max(_WEIGHTS_AT_A_TIME // (predictor.n_weights + 1), _LEAST_ROWS)
         return min(n_rows, self.block_rows)
 
     def no_adversarials(self, n_rows: int) -> Adversarials:

@@ -1,6 +1,5 @@
 """A model with gradients, as a function of the attacker's moves."""
 
-import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -75,10 +74,10 @@ class NetworkModel(Predictor):
 
     @property
     def n_weights(self) -> int:
-        """How many weights lie between a move and the scores, were its layers dense."""
-        later = [weight for weight, _ in self.layers.later] if self.graph.layers else []
-        matrices = *self.preprocessing.factors, *self.stem, *later
-        return max(sum(math.prod(matrix.shape) for matrix in matrices), 1)
+        """How many weights lie between a move and the scores of a chain of layers."""
+        later = [weight for weight, _ in self.layers.later]
+        matrices = *self.preprocessing.factors, *self.layers.stem.factors, *later
+        return sum(matrix.size for matrix in matrices)
 
     def read(self, table: Rows) -> Batch:
         """Return rows with the head's input, which must agree with their classes."""

@@ -99,7 +99,8 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
     image_shape : (height, width), (height, width, channels) or None, default=None
         The shape of a row at the pipeline's input, if it is an image whose class survives
         a shift by one pixel. Shifted copies then join the row inside its one clipped
-        gradient, at no cost in privacy. A fit takes about three times as long.
+        gradient, at no cost in privacy. A fit takes about three times as long. Up to
+        four channels may come first instead, if the image is wider than four.
     sampler : {"numpy", "opendp"}, default="numpy"
         Who draws the batches and the noise. "opendp" needs the extra of that name, takes
         no seed, and is slow on a large network.

@@ -15,6 +15,8 @@ from ..convert._parse import transform
 from ..data._matrices import check_rows, dense
 from ._upstream import Upstream
 
+_MOST_CHANNELS = 4
+
 
 def check_image_shape(shape: Any) -> None:
     """Require None, or a height, a width and perhaps a number of channels."""
@@ -44,13 +46,18 @@ def shifted_features(upstream: Upstream, shape: Any) -> tuple[list[Tensor], ...]
             "image_shape out for a table."
         )
     pixels = np.arange(width).reshape(shape)
+    is_channels_first = (
+        pixels.ndim == 3 and len(pixels) <= _MOST_CHANNELS < pixels.shape[2]
+    )
     # The edge is repeated, so no value is made up.
     return tuple(
         [
-            _features(upstream, pixels.take(np.arange(size) + way, axis, mode="clip"))
+            _features(
+                upstream, pixels.take(np.arange(shape[axis]) + way, axis, mode="clip")
+            )
             for way in (-1, 1)
         ]
-        for axis, size in enumerate(pixels.shape[:2])
+        for axis in ((1, 2) if is_channels_first else (0, 1))
     )
 
 

@@ -162,9 +162,9 @@ def test_each_fold_has_its_own_imputer_and_encoder():
         (OneHotEncoder(handle_unknown="ignore"), ["shop"]),
         (scaled(SimpleImputer()), ["rate"]),
     )
-    model = CalibratedClassifierCV(make_pipeline(encode, LogisticRegression())).fit(
-        X, y
-    )
+    model = CalibratedClassifierCV(
+        make_pipeline(encode, LogisticRegression()), cv=2
+    ).fit(X, y)
     X, y = X[:40], y[:40]
     moves = product({*shops}, [-1e-3, 1e-3])
     tables = (X.assign(shop=shop, rate=X.rate + move) for shop, move in moves)

@@ -4,6 +4,7 @@ import warnings
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from skpca_robust.convert._parse import parse
 from skpca_robust.convert._registry import LISTED, Listing, listing_of
 from skpca_robust.convert._scores import Scores
 from skpca_robust.convert._thresholds import wrapped
+from skpca_robust.evaluation._families import FAMILIES
 from skpca_robust.graph._ops import Bins, Fill, Linear, Lookup, Take
 from tests.convert import examples
 from tests.convert.examples import UNITS, X, Y
@@ -61,7 +63,9 @@ def assert_withdrawn(model, rows=X, threat=THREAT):
         sr.UnsupportedModelError, match=r"[_']it' .*fitted attributes say"
     ):
         sr.RobustnessScorer(threat=threat, certify=True)(model, rows, y)
-    with warnings.catch_warnings(action="ignore"):
+    # What the search then finds is beside the point, and takes most of the time.
+    idle = FAMILIES["opaque"]._replace(attack=lambda *args: 0 * args[3].low)
+    with warnings.catch_warnings(action="ignore"), patch.dict(FAMILIES, opaque=idle):
         assert not sr.RobustnessScorer(threat=threat).evaluate(model, rows, y).exact
 
 

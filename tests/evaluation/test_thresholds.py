@@ -90,7 +90,7 @@ def test_a_threshold_on_a_decision_function_of_a_frozen_model():
     ("model", "cause"),
     [
         (
-            CalibratedClassifierCV(prepared(LogisticRegression()), cv=3),
+            CalibratedClassifierCV(prepared(LogisticRegression()), cv=2),
             "ensemble=False",
         ),
         (

@@ -137,7 +137,10 @@ UNSTOPPED = _each("callbacks early_stopping_rounds", [])
 BALANCED = {"sampling_strategy": ["all", "majority"], "replacement": [True, False]}
 # By class, or else by library. These come before the shared ones.
 OWN = {
-    "DPMLPClassifier": {"classes": [FromData(lambda X, y: sorted({*y.tolist()}))]},
+    "DPMLPClassifier": {
+        "classes": [FromData(lambda X, y: sorted({*y.tolist()}))],
+        "image_shape": [FromData(lambda X, y: (1, X.shape[1]))],
+    },
     "GradientBoostingClassifier": {"criterion": ["squared_error"]},
     "LinearSVC": {"penalty": [With("l1", dual=False, loss="squared_hinge")]},
     "LogisticRegression": LOGISTIC,

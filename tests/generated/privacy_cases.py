@@ -26,6 +26,10 @@ def draw_privacy_case(draw, description):
     kind = _joined_frames if draw.chance("joined frames", 0.15) else _any_fronts
     tables, fronts = kind(draw)
     models = [draw_private_model(draw, steps) for _, steps in fronts]
+    shape = draw.pick("image_shape", [None, None, (1, tables[0].cells.shape[1])])
+    for model in models if shape else ():
+        names = [name for name in model.get_params() if name.endswith("image_shape")]
+        model.set_params(**dict.fromkeys(names, shape))
     texts = [
         [" ".join(model.__repr__(N_CHAR_MAX=10**6).split()), *notes]
         for model, (notes, _) in zip(models, fronts, strict=True)

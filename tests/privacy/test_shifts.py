@@ -43,11 +43,13 @@ def noiseless(monkeypatch):
     return fit
 
 
-@pytest.mark.parametrize("shape", [(4, 6), (2, 4, 3)])
+@pytest.mark.parametrize(
+    ("shape", "first"), [((4, 6), 1), ((2, 4, 3), 1), ((2, 2, 6), 2)]
+)
 @pytest.mark.parametrize("axis", [0, 1])
-def test_the_sum_equals_autograd_on_scipys_shifts(noiseless, shape, axis):
+def test_the_sum_equals_autograd_on_scipys_shifts(noiseless, shape, first, axis):
     gradient = noiseless(pipe := pipeline(shape, max_grad_norm=0.5), X)
-    images, way = X.reshape(-1, *shape), np.eye(len(shape) + 1)[axis + 1]
+    images, way = X.reshape(-1, *shape), np.eye(len(shape) + 1)[first + axis]
     copies = [
         pipe[0].transform(moved.reshape(X.shape))
         for k in (0, -1, 1)

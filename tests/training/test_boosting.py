@@ -444,7 +444,7 @@ def test_corners_of_one_norm_do_not_stand_for_another():
     X, threat = X / 16, sr.Threat("l2", 0.5)
     model = make_pipeline(sr.PCAProjector(3), robust(threat=threat)).fit(X, y)
     run = Evaluation(sr.RobustnessScorer(threat=threat), threat, model, X[:40], y[:40])
-    (block,) = run.blocks()
+    ((*_, block),) = run.map(lambda _, block: block)
     in_l2, in_linf = (
         run._proved_at_once(block, block.attacks, [(norm, 0.5)])
         for norm in ("l2", "linf")

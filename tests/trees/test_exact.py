@@ -193,13 +193,15 @@ def test_a_stump_behind_a_projection_is_a_plane(norm, dual):
     )
 
 
-def test_little_effort_leaves_rows_open_and_says_so():
+def test_little_effort_leaves_rows_open_and_says_so(monkeypatch):
+    # One linear program would decide these rows.
+    monkeypatch.setattr("skpca_robust.verify._tree_relaxation._LEAVES_PER_EFFORT", 100)
     rng = np.random.default_rng(0)
     X = rng.random((600, 8))
     y = X.sum(axis=1) + rng.normal(0, 0.3, 600) > 4
     model = TREES["boosting"]().set_params(n_estimators=300, max_depth=5).fit(X, y)
     low, high = (
-        sr.RobustnessScorer(eps=0.1, certify=effort, attack="search")
+        sr.RobustnessScorer(eps=0.07, certify=effort, attack="search")
         for effort in (1, 300)
     )
     low, high = (scorer.evaluate(model, X[:30], y[:30]) for scorer in (low, high))
