@@ -80,12 +80,12 @@ def measure(job, is_held_out):
 def summary(runs):
     for key, (published, *_) in RECIPES.items():
         own = runs.set_index(["dataset", "radius"]).sort_index().loc[key]
-        means = {k: f"{own[k].mean():.1f}" for k in ("clean", "attacked", "proved")}
+        means = {k: f"{own[k].mean():.2f}" for k in ("clean", "attacked", "proved")}
         yield (
             dict(zip(["dataset", "radius"], key, strict=True))
             | means
             | {
-                "proved, worst run": f"{own.proved.min():.1f}",
+                "proved, worst run": f"{own.proved.min():.2f}",
                 "DP-CERT": f"{published:.1f}",
                 "train, s": round(own["train, s"].mean()),
                 "prove, s": round(own["prove, s"].mean()),

@@ -1,5 +1,6 @@
 """Each figure in the README is the one in its benchmark's file."""
 
+import math
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,19 @@ MINUS = "\N{MINUS SIGN}"
 def results(name, *index):
     table = pd.read_csv(ROOT / "benchmarks" / "results" / f"{name}.csv")
     return table.set_index(list(index)) if index else table
+
+
+def private_and_proved():
+    lines = results("private-proofs", "dataset", "radius")
+    row = lines.loc["mnist", 1.0]
+    yield f"private and proved: {row.proved:.1f}% of MNIST"
+    yield f"reaches {row['DP-CERT']:.1f}%"
+    yield f"after {'half a minute' if row['train, s'] <= 30 else row['train, s']}"
+    yield (
+        "ahead at all three" if (lines.proved > lines["DP-CERT"]).all() else "behind at"
+    )
+    runs = results("private-proofs-runs")
+    yield f"at epsilon {math.ceil(runs['add-or-remove epsilon'].max())} for adding"
 
 
 def record():
@@ -76,7 +90,17 @@ def privacy():
 
 
 @pytest.mark.parametrize(
-    "phrases", [record, certificates, attack, training, boosting, leads, privacy]
+    "phrases",
+    [
+        private_and_proved,
+        record,
+        certificates,
+        attack,
+        training,
+        boosting,
+        leads,
+        privacy,
+    ],
 )
 def test_the_readme_quotes_the_results(phrases):
     assert [phrase for phrase in phrases() if phrase not in README] == []
