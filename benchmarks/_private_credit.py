@@ -26,7 +26,7 @@ def pipeline(seed, hidden=()):
         classes=[False, True],
         class_weight="balanced",
         max_grad_norm=2,
-        learning_rate=0.01,
+        learning_rate=0.02,
         random_state=seed,
     )
     return sr.make_pipeline(sr.DPPCA(standardize=True, random_state=seed), mlp)

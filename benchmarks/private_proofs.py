@@ -19,7 +19,12 @@ from .recipe import N_TRAINED, count_fooled
 
 # For replacing a row. That comes to just under 3 for adding or removing one.
 EPSILON, DELTA, N_RUNS = 5.8, 1e-5, 3
-SHARED = {"attack_steps": 1, "sampling_rate": 0.1, "n_steps": 400}
+SHARED = {
+    "attack_steps": 1,
+    "sampling_rate": 0.1,
+    "n_steps": 400,
+    "learning_rate": 0.02,
+}
 SHIFTED = {"image_shape": (28, 28), "max_grad_norm": 1, "learning_rate": 0.03}
 WIDE = {"hidden_layer_sizes": (512,), "weight_decay": 0.2}
 N_COMPONENTS = {"mnist": 44, "fashion-mnist": 50}

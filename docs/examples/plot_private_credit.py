@@ -52,7 +52,7 @@ head = sr.DPMLPClassifier(
     class_weight="balanced",
     threat=threat,
     max_grad_norm=2,
-    learning_rate=0.01,
+    learning_rate=0.02,
 )
 pipe = sr.make_pipeline(sr.SchemaEncoder(schema), sr.DPPCA(standardize=True), head)
 scorer = sr.RobustnessScorer(threat=threat, metric="balanced_accuracy", certify=True)

@@ -90,7 +90,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         probabilities.
     max_grad_norm : float, default=4.0
         The Euclidean norm that each row's gradient is clipped to.
-    learning_rate : float, default=0.02
+    learning_rate : float, default=0.04
         Adam's peak learning rate. It is reached after a twentieth of the steps, and
         falls to 0 by the last.
     weight_decay : float, default=0.1
@@ -160,7 +160,7 @@ class DPMLPClassifier(BaseNetworkClassifier, PrivateStep):
         sampling_rate: float = 0.05,
         n_steps: int = 300,
         max_grad_norm: float = 4.0,
-        learning_rate: float = 0.02,
+        learning_rate: float = 0.04,
         weight_decay: float = 0.1,
         image_shape: Sequence[int] | None = None,
         sampler: str = "numpy",

@@ -93,7 +93,7 @@ OPTIONS = {
         "class_weight": [None, "balanced", {"bad": 3, "good": 1}],
         "threat": mostly(None, sr.Threat("linf", 0.1, bounds=None)), "attack_steps": [2, 1],
         "sampling_rate": mostly(1.0, 0.5), "n_steps": [2], "max_grad_norm": [4.0, 1.0],
-        "learning_rate": [0.02, 0.5], "weight_decay": [0.1, 0], "image_shape": LAID_OUT,
+        "learning_rate": [0.04, 0.5], "weight_decay": [0.1, 0], "image_shape": LAID_OUT,
         "verbose": OFF,
     },
     sr.DPGridSearch: NOISE | {

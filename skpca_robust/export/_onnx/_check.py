@@ -118,6 +118,8 @@ def _fault(
             fault = f"the shape {ours.shape} is not {method}'s, {theirs.shape}"
             return fault, np.zeros_like(is_faulty)
         are_labels = ours.dtype.kind != "f"
+        if theirs.dtype == object and not are_labels:  # Decimals give such scores.
+            theirs = theirs.astype(np.float64)
         if are_labels:
             differs = ours != theirs
         elif method == "predict_proba":
