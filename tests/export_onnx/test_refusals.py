@@ -25,6 +25,7 @@ from torch import nn
 
 import skpca_robust as sr
 from skpca_robust.convert import _columnwise
+from skpca_robust.export._onnx._check import _fault
 from tests.convert.examples import UNITS, X, Y
 
 from .serving import network
@@ -148,3 +149,10 @@ def test_missing_extra_says_what_to_install(name, monkeypatch):
     monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(ImportError, match=r"pip install '\.\[onnx\]'"):
         to_onnx(sr.PCAProjector(2).fit(X), X)
+
+
+def test_scores_that_come_as_objects_are_compared_as_numbers():
+    scores = np.array([[1.0, -2.0], [3.0, 4.0]])
+    expected = {"decision_function": scores.astype(object)}
+    assert not _fault([scores], expected)[1].any()
+    assert _fault([scores + 1], expected)[1].all()
