@@ -29,6 +29,14 @@ def check_labels(y: Any, rows: Matrix) -> np.ndarray:
     return y
 
 
+def check_several(classes: np.ndarray) -> None:
+    """Refuse to train on one class."""
+    if len(classes) < 2:
+        raise ValueError(
+            f"y has one class, {classes.tolist()[0]!r}. Give rows of two or more."
+        )
+
+
 def check_targets(y: Any, rows: Matrix) -> np.ndarray:
     """Return one finite float64 for each row."""
     if y is None:

@@ -70,6 +70,8 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     n_jobs : int or None, default=None
         How many of joblib's workers share the rows of a large `check`; -1 is all. None
         stays in this process. The results are the same: see :ref:`many-cores`.
+    verbose : bool, default=False
+        Whether `check` shows a progress bar, one for all workers.
 
     Attributes
     ----------
@@ -107,11 +109,17 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     _form: Form | None = None
 
     def __init__(
-        self, estimator: Any, *, threat: Threat, n_jobs: int | None = None
+        self,
+        estimator: Any,
+        *,
+        threat: Threat,
+        n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.estimator = estimator
         self.threat = threat
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
         """Fit the estimator, and convert it.
@@ -226,7 +234,7 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             else:
                 kept = list(self._checkers.items())[-_MAX_CHECKERS:]
                 self._checkers = dict([*kept, (layout, checker)])
-        return checker(table, distance, self.n_jobs)
+        return checker(table, distance, self.n_jobs, self.verbose)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the estimator's labels.
@@ -301,7 +309,7 @@ class GuardedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"n_jobs": None} | state)
+        super().__setstate__({"n_jobs": None, "verbose": False} | state)
 
     def __getstate__(self) -> dict[str, Any]:
         # A checker holds a few training rows. The first check after loading converts anew.

@@ -74,7 +74,7 @@ class Checker:
         self.reason = predictor.claim.reason
 
     def __call__(
-        self, table: Rows, has_distance: bool, n_jobs: int | None
+        self, table: Rows, has_distance: bool, n_jobs: int | None, verbose: bool
     ) -> GuardResult:
         """Check the rows in blocks, so that working memory stays flat."""
         evaluators = [self._evaluator(threat) for threat in self.threats]
@@ -90,6 +90,7 @@ class Checker:
             n_rows,
             first.rows_at_a_time([threat.norm for threat in self.threats], True),
             n_jobs,
+            verbose,
         ):
             labels.append(predicted)
             adversarials.update(span, found)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..convert._constrained import Booster, booster_of
 from ..convert._recoding import as_named
 from ..convert._registry import trees
-from ..data._labels import check_labels
+from ..data._labels import check_labels, check_several
 from ..data._matrices import BLOCK_SIZE, check_columns, record_columns
 from ..data._params import check_flag, check_size, draw_seed
 from ..data._rows import Rows
@@ -269,10 +269,7 @@ def _default_booster() -> HistGradientBoostingClassifier:
 
 
 def _check_classes(classes: np.ndarray, totals: np.ndarray) -> None:
-    if len(classes) < 2:
-        raise ValueError(
-            f"y has one class, {classes.tolist()[0]!r}. Give rows of two or more."
-        )
+    check_several(classes)
     if not totals.all():
         raise ValueError(
             f"The classes {classes[totals == 0].tolist()} have no weight. Give them some, "

@@ -10,7 +10,7 @@ import torch
 from skorch.callbacks import Callback
 
 from ..data._columns import Bounds, PerFeature
-from ..data._labels import check_labels
+from ..data._labels import check_labels, check_several
 from ..data._matrices import Matrix, check_rows, record_columns
 from ..data._params import RandomState, draw_seed
 from ..data._saving import saved_by_name
@@ -337,10 +337,7 @@ class RobustMLPClassifier(BaseNetworkClassifier):
         y = check_labels(y, rows)
         sample_weight = check_sample_weight(sample_weight, len(y))
         classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise ValueError(
-                f"y has one class, {classes.tolist()[0]!r}. Give rows of two or more."
-            )
+        check_several(classes)
         before = getattr(self, "_progress", {}) if is_warm else {}
         check_same_steps(before.get("steps", {}), steps := steps_before(self))
         units, adversary, augmentation = self._inputs(X, rows, sample_weight, classes)

@@ -19,16 +19,16 @@ from ..graph._sparse import product
 from ..threat._ball import Ball
 from ._branching import Bound, unproved
 from ._cells import prove_by_cells
-from ._lagrangian import checked_bound
+from ._lagrangian import checked_bound, checked_bounds
 from ._linear import OWN_ROUNDING, LinearBounds, in_blocks
 from ._low_rank import guess_multipliers
 from ._penalties import penalised
-from ._program import Array, Program, fits, has_vertices
+from ._program import Array, Problem, Program, fits, has_vertices
 from ._quadratic import QuadraticBound
 from ._vertices import VertexBound, Vertices
 
 DEFAULT_EFFORT = 300
-_LEAST_ROOM, _GROWTHS = 0.03, (1.02, 1.07)
+_LEAST_ROOM, _SHARED_ROOM, _GROWTHS = 0.03, 0.3, (1.02, 1.07)
 # NumPy and SciPy each bring a pool of threads, and on small matrices the two fight.
 # The limit is the whole process's, so callers take turns, or one could fail to lift it.
 _THREAD_LIMIT = Lock()
@@ -164,7 +164,8 @@ class _RowSearch:
 
     def run(self, targets: list[_Target]) -> bool:
         # Once one target is left unknown, the rest do not matter.
-        if all(self._holds_at_once(t) or not self._tune(t)[0] for t in targets):
+        left = self._not_held_together(targets)
+        if all(self._holds_at_once(t) or not self._tune(t)[0] for t in left):
             return True
         return self._holds_in_cells()
 
@@ -200,14 +201,24 @@ class _RowSearch:
     def _orthonormal(self) -> Program:
         return Program(self.bounds, is_orthonormal=True)
 
+    def _not_held_together(self, targets: list[_Target]) -> Iterator[_Target]:
+        """Yield the tight targets, and then those that one shared check leaves."""
+        yield from (target for target in targets if not target.room > _SHARED_ROOM)
+        ample = [target for target in targets if target.room > _SHARED_ROOM]
+        if len(ample) > 1:
+            bounds = checked_bounds(*zip(*map(self._inward, ample), strict=True))
+            ample = [t for t, bound in zip(ample, bounds, strict=True) if not bound < 0]
+        yield from ample
+
     def _holds_at_once(self, target: _Target) -> bool:
-        if not target.room > _LEAST_ROOM:
-            return False
-        # The guess lies at the edge of what is fit, so spend the room on a step inward.
+        return target.room > _LEAST_ROOM and checked_bound(*self._inward(target)) < 0
+
+    def _inward(self, target: _Target) -> tuple[Problem, Array]:
+        """Spend the room on a step inward: the guess is at the edge of what is fit."""
         (box, budget, units), growth = target.multipliers, 1 + min(0.6 * target.room, 1)
         values = self._quick.multipliers(growth * box, growth * budget, units)
         problem = self._quick.problem(self.criterion, target.position)
-        return checked_bound(problem, values / problem.scale) < 0
+        return problem, values / problem.scale
 
     def _tune(self, target: _Target) -> tuple[list[Bound], float]:
         """Return the parts that are left unknown, and the scale of their bounds."""

@@ -1,6 +1,6 @@
 """The Lagrangian of a problem, and the float64 check that accepts its bound."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -99,9 +99,36 @@ def checked_bound(problem: Problem, values: Array) -> float:
     multipliers = Multipliers.view(problem, values.astype(np.float64))
     ellipsoid = Ellipsoid.covering(problem, multipliers)
     image = ellipsoid.image(problem.basis, OWN_ROUNDING)
+    return _bound_over(problem, multipliers, image, ellipsoid.size)
+
+
+def checked_bounds(problems: Sequence[Problem], values: Sequence[Array]) -> list[float]:
+    """Bound several problems of one row over one ellipsoid, the mean of their own.
+
+    Its image costs most, and any ellipsoid that covers the ball serves every target.
+    """
+    if not all((own > 0).all() for own in values):
+        return [np.inf] * len(problems)
+    first, exact = problems[0], np.array(values, np.float64)
+    each = [Multipliers.view(first, own) for own in exact]
+    sizes = np.array([Ellipsoid.covering(first, own).size for own in each])
+    if not ((sizes > 0) & np.isfinite(sizes)).all():
+        return [np.inf] * len(problems)
+    shared = Ellipsoid.covering(first, Multipliers.view(first, 1 / sizes @ exact))
+    image = shared.image(first.basis, OWN_ROUNDING)
+    return [
+        _bound_over(problem, own, image, size)
+        for problem, own, size in zip(problems, each, sizes, strict=True)
+    ]
+
+
+def _bound_over(
+    problem: Problem, multipliers: Multipliers, image: Array | None, nu: float
+) -> float:
+    """Bound the problem over an ellipsoid's image, whose multiplier is `nu`."""
     if image is None:
         return np.inf
-    form, k, nu = quadratic_form(problem, multipliers), len(image), ellipsoid.size
+    form, k = quadratic_form(problem, multipliers), len(image)
     form[:k] = image.T @ form[:k]
     form[:, :k] = form[:, :k] @ image
     np.einsum("ii->i", form)[1:k] -= nu

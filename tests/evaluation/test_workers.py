@@ -118,6 +118,13 @@ def test_each_worker_unpacks_the_work_once_and_one_bar_covers_all(capfd):
     assert "95/95" in capfd.readouterr().err
 
 
+@pytest.mark.parametrize("verbose", [False, True])
+def test_a_guard_shows_its_progress_when_asked(capsys, verbose):
+    model = FrozenEstimator(fitted("linear"))
+    sr.GuardedClassifier(model, threat=THREAT, verbose=verbose).fit(X, Y).check(X)
+    assert ("150/150" in capsys.readouterr().err) == verbose
+
+
 def test_what_is_sent_does_not_grow_with_the_rows(monkeypatch):
     sizes, model = [], fitted("linear")
 
