@@ -1,5 +1,6 @@
 """Sum the rows' clipped gradients on a dense ReLU network, without forming any of them."""
 
+from dataclasses import replace
 from itertools import islice
 
 import torch
@@ -30,16 +31,17 @@ def clipped_gradient_sum(
     apply after the clip, which would otherwise undo them.
     """
     n_copies, n_rows, _ = copies.shape
-    *inputs, logits = network.whole.forward(copies.flatten(0, 1), in_place=True)
-    # torch vectorises along the last axis, which a few classes do not fill.
+    # torch vectorises along the last axis, which a few classes do not fill. Here and
+    # below, a transpose then makes a product or a softmax several times faster.
+    *earlier, (weight, bias) = network.layers
+    whole = replace(network.whole, layers=[*earlier, (weight.T.contiguous().T, bias)])
+    *inputs, logits = whole.forward(copies.flatten(0, 1), in_place=True)
     error = logits.T.softmax(dim=0).T.contiguous()
-    error.scatter_add_(
-        1, labels.repeat(n_copies)[:, None], -torch.ones_like(error[:, :1])
-    )
+    error.scatter_add_(1, _for_copies(labels, n_copies), -torch.ones_like(error[:, :1]))
     if n_copies > 1:
         error[:n_rows] /= 2
         error[n_rows:] /= 2 * (n_copies - 1)
-    errors = [*islice(network.whole.backward(inputs, error), len(inputs))][::-1]
+    errors = [*islice(whole.backward(inputs, error), len(inputs))][::-1]
     if len(errors) > 1:
         error.mul_(LAST_LAYER_SHARE)
 
@@ -62,11 +64,18 @@ def clipped_gradient_sum(
     factors = (max_norm / squares.sqrt_()).clamp_max_(1)
     if weights is not None:
         factors *= weights
-    factors, sums = factors.repeat(n_copies)[:, None], []
+    factors, sums = _for_copies(factors, n_copies), []
     for values, error in zip(inputs, errors, strict=True):
         error.mul_(factors)
-        sums += [(values.T @ error).flatten(), error.sum(dim=0)]
+        is_narrow = error.shape[1] < values.shape[1]
+        gradient = (error.T @ values).T if is_narrow else values.T @ error
+        sums += [gradient.flatten(), error.sum(dim=0)]
     return torch.cat(sums)
+
+
+def _for_copies(values: Tensor, n_copies: int) -> Tensor:
+    """Return a column with each row's value. Unlike `repeat`, one copy costs nothing."""
+    return values.expand(n_copies, -1).reshape(-1, 1)
 
 
 def _squares(matrices: list[Tensor]) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -19,8 +20,8 @@ from ._updates import linear_schedule
 BatchAttack = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 _MOMENTUM, _MEMORY = 0.5, 0.999
-# So many copies at a time stay in the processor's cache.
-_BLOCK = 768
+# So many copies at a time stay in the processor's cache, or more if they are narrower.
+_BLOCK, _WIDTH = 768, 256
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class NoisyGradient:
         if self.large is not None:
             limits *= self.large.count(rows)
         versions = [self.features, *self.shifts[step % len(self.shifts)]]
-        size = _BLOCK // len(versions)
+        size = self._block // len(versions)
         total = sum(
             self._sum(versions, *block).double()
             for block in zip(rows.split(size), limits.split(size), strict=True)
@@ -60,9 +61,17 @@ class NoisyGradient:
             self.sums.release(total.numpy() / self.max_norm)
         ).float()
 
+    @cached_property
+    def _block(self) -> int:
+        # An attack works on the raw rows, which may be wider.
+        width = max(max(weight.shape) for weight, _ in self.network.layers)
+        return _BLOCK if self.attack else max(_BLOCK, _BLOCK * _WIDTH // width)
+
     def _sum(self, versions: list[Tensor], rows: Tensor, limits: Tensor) -> Tensor:
-        copies = torch.stack([version.index_select(0, rows) for version in versions])
         labels, count = self.labels.index_select(0, rows), len(versions)
+        copies = self.features.new_empty(count, len(rows), self.features.shape[1])
+        for version, copy in zip(versions, copies, strict=True):
+            torch.index_select(version, 0, rows, out=copy)
         if self.attack is not None and len(rows):
             batch = rows.repeat(count), copies.flatten(0, 1), labels.repeat(count)
             copies = self.attack(*batch).view(copies.shape)
