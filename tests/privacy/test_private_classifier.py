@@ -150,6 +150,14 @@ def test_a_fit_draws_poisson_batches_and_gaussian_noise(monkeypatch):
         assert np.var(counts) == pytest.approx(0.16 * n, rel=0.2)
 
 
+@pytest.mark.parametrize("sizes", [(5, 3), (5, 300, 3)])
+def test_a_batch_in_several_blocks_adds_each_row_once(monkeypatch, sizes):
+    monkeypatch.setattr(_private_training, "_BLOCK", 3)
+    monkeypatch.setattr(_private_training, "_WIDTH", 20)
+    ours = NoisyGradient(*problem(sizes), People(40), sums_of(1, 1, 1e-12), 2)(1)
+    assert_allclose(2 * ours, autograd_sum(*problem(sizes), 2), atol=1e-4)
+
+
 def test_an_empty_batch_still_gets_noise():
     sums = sums_of(1e-12, 1, 3)
     gradient = NoisyGradient(*problem((5, 16, 3)), People(40), sums, 1)(1)
