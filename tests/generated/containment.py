@@ -37,7 +37,8 @@ def contained():
         redirect_stdout(StringIO()),
         redirect_stderr(StringIO()),
         _without_compiled_output(),
-        parallel_config(backend="threading"),
+        # Two threads that read one polars frame can deadlock in polars.
+        parallel_config(backend="sequential"),
     ):
         yield
 

@@ -16,18 +16,19 @@ def check_guard(case, flips, findings):
     oracle, scored = case.oracle, case.oracle.scored
     is_right = oracle.labels(scored.cells) == case.labels
     made = [
-        row
-        for clean, rows in zip(
-            scored.cells[is_right], compress(flips, is_right), strict=True
+        (row, label)
+        for clean, label, rows in compress(
+            zip(scored.cells, case.labels, flips, strict=True), is_right
         )
         for row in rows[:: max(len(rows) // N_MADE, 1)]
         if case.reach.around(clean).is_exactly_within_eps(clean, row)
     ]
     # In a batch, one row's fractions would change the dtypes of the others.
-    made = [row for row in made if not scored.with_cells(row).widened().any()]
+    made = [pair for pair in made if not scored.with_cells(pair[0]).widened().any()]
     if case.plan.is_bare or not made:
         return
-    table = scored.with_cells(np.array(made))
+    cells, labels = map(np.array, zip(*made, strict=True))
+    table = scored.with_cells(cells)
 
     def check():
         guard = sr.GuardedClassifier(FrozenEstimator(oracle.model), threat=case.threat)
@@ -38,7 +39,10 @@ def check_guard(case, flips, findings):
     if (result := findings.call("guard", check)[0]) is None:
         return
     findings.outcomes.append("guard: checked")
-    for row in table.cells[result.proved][:1]:
+    # In float32, a row's place in the batch can give it back its origin's class.
+    is_back = oracle.labels(cells) == labels
+    is_back &= result.prediction == oracle.classes[labels]
+    for row in table.cells[result.proved & ~is_back][:1]:
         findings.fault("the guard proves a row that was made", f"{scored.spell(row)}")
     origins = scored.read(result.X_original)
     for origin, row in compress(zip(origins, table.cells, strict=True), result.suspect):
