@@ -12,6 +12,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import SVC, NuSVC
 
 from ..graph._claim import UnsupportedModelError
 from ..graph._ops import Op, Opaque
@@ -134,6 +135,16 @@ def breaks_ties(step: Source) -> bool:
     return any(
         getattr(model, "break_ties", False) and len(getattr(model, "classes_", ())) > 2
         for model in inner
+    )
+
+
+def sets_svms_against_the_rest(step: Source) -> bool:
+    """Whether it holds one of libsvm's classifiers for each class."""
+    inner = (part.estimator for part in parse(step.estimator).walk())
+    return any(
+        isinstance(parse(model.estimators_[0]).sequence()[-1].estimator, SVC | NuSVC)
+        for model in inner
+        if isinstance(model, OneVsRestClassifier)
     )
 
 

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
 from torch import nn
@@ -43,6 +44,13 @@ def test_an_export_from_one_row_serves_a_batch(inner):
 def test_scores_that_are_not_read_are_refused():
     with pytest.raises(sr.UnsupportedModelError, match="scores are not read"):
         sr.to_onnx(calibrated(SVC()), X[:1])
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_svms_against_the_rest_are_refused_whatever_the_rows(n_classes):
+    model = OneVsRestClassifier(SVC()).fit(X, np.arange(len(X)) % n_classes)
+    with pytest.raises(ValueError, match="misreads the scores"):
+        sr.to_onnx(model, X[:1])
 
 
 def test_a_tie_that_skl2onnx_would_break_otherwise_is_refused():

@@ -10,7 +10,11 @@ from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
 from sklearn.base import is_classifier
 
-from ...convert._outputs import breaks_ties, splits_off_missing
+from ...convert._outputs import (
+    breaks_ties,
+    sets_svms_against_the_rest,
+    splits_off_missing,
+)
 from ...graph._source import Source
 from ._writer import Columns, Writer
 
@@ -39,6 +43,11 @@ def convert_stock(g: Writer, step: Source, columns: Columns) -> list[str]:
     if breaks_ties(step):
         raise ValueError(
             "it has break_ties=True, which skl2onnx ignores. Leave that out, and refit."
+        )
+    if sets_svms_against_the_rest(step):
+        raise ValueError(
+            "skl2onnx misreads the scores of an SVC in a OneVsRestClassifier. Use the SVC "
+            "by itself, or LinearSVC."
         )
     model, precision = _alone(step, len(columns), g.opsets)
     graph = compose.add_prefix(model, g.new_name("stock_")).graph
