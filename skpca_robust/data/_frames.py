@@ -179,11 +179,12 @@ def as_objects(values: np.ndarray) -> list[Any]:
     return values.tolist()
 
 
-def part(frame: Any, rows: Any = slice(None), columns: Any = slice(None)) -> Any:
-    """Return some rows or some columns, by position."""
+def part(frame: Any, positions: Any, axis: int) -> Any:
+    """Return some rows (axis 0) or some columns, by position."""
     if is_pandas_dataframe(frame):
-        return frame.iloc[rows, columns]
-    return _wrapped(frame)[rows, columns].to_native()
+        return frame.take(positions, axis=1) if axis else frame.iloc[positions]
+    frame = _wrapped(frame)
+    return (frame[:, positions] if axis else frame[positions, :]).to_native()
 
 
 def copy(frame: Any) -> Any:

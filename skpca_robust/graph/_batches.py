@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..data._frames import first_missing
+from ..data._frames import first_missing, plain_cells
 from ..data._rows import Rows
 from ._ops import Lookup, Op, Opaque, run, walk
 from ._source import Source
@@ -40,9 +40,16 @@ def _respells_missing_text(steps: Sequence[Op], table: Rows) -> list[Opaque]:
     text = np.flatnonzero(table.dtypes == "O")
     if not (len(text) and any(isinstance(op, Lookup) for op in walk(steps))):
         return []
-    words = table.select(text)
-    for row in list(dict.fromkeys(first_missing(words.data)))[:_N_ALONE]:
-        together = run(steps, table.take(np.r_[row, : min(len(table), _N_ROWS)]))
+    rows = list(dict.fromkeys(first_missing(table.select(text).data)))[:_N_ALONE]
+    others = np.arange(min(len(table), _N_ROWS))
+    if len(rows) > 1:
+        # One row with all their gaps is quicker, unless the steps refuse one of those.
+        with suppress(ValueError, TypeError):
+            batch = _gather_gaps(table.take(np.r_[rows, others]), text)
+            if _are_alike(run(steps, batch.take(others[:1])), run(steps, batch), 0):
+                return []
+    for row in rows:
+        together = run(steps, table.take(np.r_[row, others]))
         with suppress(ValueError, TypeError):  # A row that is refused has no class.
             if not _are_alike(run(steps, table.take(np.array([row]))), together, 0):
                 reason = (
@@ -52,6 +59,16 @@ def _respells_missing_text(steps: Sequence[Op], table: Rows) -> list[Opaque]:
                 )
                 return [Opaque.inexact(reason)]
     return []
+
+
+def _gather_gaps(table: Rows, text: np.ndarray) -> Rows:
+    """Copy each column's first missing value, as it is spelled, to the first row."""
+    data, gaps = table.data, {}
+    for j in text.tolist():
+        if len(at := np.flatnonzero(np.equal(table.column(j), np.array(None)))):
+            cells = plain_cells(data, j) if table.is_frame else data[:, j]
+            gaps[j] = np.zeros(1, int), np.array([cells[at[0]]], object)
+    return table.with_categories(gaps)
 
 
 def mixes_answers(

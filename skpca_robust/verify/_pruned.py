@@ -48,6 +48,8 @@ class Pruned:
             )
             errors += OWN_ROUNDING * torch.from_numpy(sizes)
         self.bars = criterion.error(errors).numpy() + criterion.tolerance
+        # By target: the scores that its margin reads, in each row.
+        self._reads: dict[int, np.ndarray] = {}
 
     def top_cell(self, row: int) -> TopCell | None:
         """Return that of a row's highest ceiling, if it has one in the raw columns."""
@@ -65,15 +67,18 @@ class Pruned:
 
     def margin(self, row: int, target: int) -> Margin:
         """Return the trees that can change the margin of one target in one row."""
-        own = self.criterion[torch.tensor([row])]
-        weights = own.gradient(self.base[:1], torch.tensor([target]))[0].numpy()
+        if target not in self._reads:
+            targets = torch.full((len(self.base),), target)
+            self._reads[target] = (
+                self.criterion.gradient(self.base, targets).numpy() != 0
+            )
         # In a near tie, every tree that adds to one of its scores counts, by its rounding.
-        varies = self.varies[row][:, weights != 0].any(axis=1)
+        varies = self.varies[row][:, self._reads[target][row]].any(axis=1)
 
         def of_row(nodes: Places) -> tuple[np.ndarray, Places]:
-            ends = np.searchsorted(nodes.group, np.array([row, row + 1]) * self.n_trees)
-            at = np.arange(*ends)
-            at = at[varies[nodes.group[at] % self.n_trees]]
+            first = row * self.n_trees
+            start, stop = nodes.group.searchsorted((first, first + self.n_trees))
+            at = start + varies[nodes.group[start:stop] - first].nonzero()[0]
             return at, Places(*(part[at] for part in nodes))
 
         (at, leaves), (_, splits) = of_row(self.leaves), of_row(self.splits)

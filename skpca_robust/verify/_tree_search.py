@@ -37,7 +37,8 @@ def certify_trees(
     state = np.c_[cells.features, cells.X, cells.low, cells.high, scale, goals, radii]
     if cells.threat.rules is not None:
         state = np.c_[state, cells.threat.rules.values]
-    keys = [blake2b(np.r_[row, ball.order], digest_size=16).digest() for row in state]
+    state = np.ascontiguousarray(np.c_[state, np.full(len(state), ball.order)])
+    keys = [blake2b(row, digest_size=16).digest() for row in state]
     spent = np.array([cells.known.get(key, -1) for key in keys])
     proved, moves = np.isinf(spent), np.zeros(cells.X.shape)
     if len(rows := np.flatnonzero(spent < effort)):

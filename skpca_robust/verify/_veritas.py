@@ -23,15 +23,16 @@ def _ensemble(veritas: Any, margin: Margin, width: int) -> Any:
     base, values, leaves, splits, variables = margin
     ensemble = veritas.AddTree(1, veritas.AddTreeType.REGR)
     ensemble.set_base_score(0, base)
-    trees = {index: ensemble.add_tree() for index in np.unique(leaves.group).tolist()}
+    groups = leaves.group.tolist()
+    trees = {index: ensemble.add_tree() for index in dict.fromkeys(groups)}
     if not trees:
         ensemble.add_tree()
     variables = variables + width * _parts(variables, splits.cut)
     parts = splits.group, splits.place, variables, splits.cut
-    for tree, *split in zip(*(part.tolist() for part in parts), strict=True):
-        trees[tree].split(*split)
+    for tree, place, variable, cut in zip(*(p.tolist() for p in parts), strict=True):
+        trees[tree].split(place, variable, cut)
     for tree, place, value in zip(
-        leaves.group.tolist(), leaves.place.tolist(), values.tolist(), strict=True
+        groups, leaves.place.tolist(), values.tolist(), strict=True
     ):
         trees[tree].set_leaf_value(place, 0, value)
     return ensemble

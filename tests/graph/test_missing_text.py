@@ -32,3 +32,33 @@ def test_a_row_is_proved_only_if_it_has_the_same_class_alone(marker):
         assert alone != together
         with pytest.raises(sr.UnsupportedModelError, match="missing text"):
             scorer(model, X, y)
+
+
+@pytest.mark.parametrize("unknown", ["ignore", "error"])
+@pytest.mark.parametrize("marker", [np.nan, None])
+def test_one_column_with_gaps_hides_no_other(marker, unknown):
+    """With "error", the steps refuse the first column's gap when it comes alone."""
+    table = X.with_columns(home=pl.Series(["own", None, "rent", "own"] * 10))
+
+    def words(marker, unknown):
+        return make_pipeline(
+            SimpleImputer(missing_values=marker, strategy="constant"),
+            OneHotEncoder(handle_unknown=unknown, sparse_output=False),
+        )
+
+    prepare = make_column_transformer(
+        (words(np.nan if unknown == "error" else None, unknown), ["home"]),
+        (words(marker, "ignore"), ["job"]),
+        remainder="passthrough",
+    )
+    model = make_pipeline(prepare.set_output(transform="pandas"), LogisticRegression())
+    scorer = sr.RobustnessScorer(threat=sr.Threat(eps=0.1, mutable=["x"]), certify=True)
+    model.fit(table, y)
+    if unknown == "error":
+        with pytest.raises(ValueError, match="unknown categories"):
+            model.predict(table[1:2])
+    if marker is None:
+        assert scorer(model, table, y) == 1
+    else:
+        with pytest.raises(sr.UnsupportedModelError, match="missing text"):
+            scorer(model, table, y)
