@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -51,7 +52,10 @@ def test_guards_mark_the_same_rows(kind):
 def test_a_private_search_gives_the_same_report():
     pytest.importorskip("dp_accounting")
     search = load("tables")["private search"]
-    assert sr.privacy_report(search) == load("results")["report"]
+    found, saved = sr.privacy_report(search), load("results")["report"]
+    # The accountant's last digits depend on the processor.
+    assert found.epsilon == pytest.approx(saved.epsilon, rel=1e-9)
+    assert replace(found, epsilon=saved.epsilon) == saved
 
 
 def test_a_search_keeps_its_scorers_and_their_rows():
