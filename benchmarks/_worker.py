@@ -45,7 +45,7 @@ if __name__ == "__main__":
         name, arguments, settings = joblib.load(path.strip())
         times = []
         # A short job is repeated, since its first run pays for imports.
-        while sum(times) < (2 if len(times) < 2 else 0.5):
+        while sum(times) < (10 if len(times) < 2 else 0.5):
             start = time.process_time()
             figures = globals()[name](*arguments, **settings)
             times.append(time.process_time() - start)
