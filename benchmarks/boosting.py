@@ -93,12 +93,10 @@ def rows_of(task):
 def by_corners(scorer, model, X, y):
     """Return which rows the corners prove, with no solver."""
     run = Evaluation(scorer, scorer.threat, model, X, y)
-    return np.concatenate(
-        [
-            run._proved_at_once(block, block.attacks, run.budgets)
-            for block in run.blocks()
-        ]
+    blocks = run.map(
+        lambda _, block: run._proved_at_once(block, block.attacks, run.budgets)
     )
+    return np.concatenate([proved for *_, proved in blocks])
 
 
 def measure(job):

@@ -1,7 +1,7 @@
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import cache
 
 import pytest
@@ -9,6 +9,18 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from skpca_robust import PCAProjector, RobustMLPClassifier, datasets, make_pipeline
+
+from .gpu import everything_on_gpu
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="score and train on a GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _device(request):
+    with everything_on_gpu() if request.config.getoption("--gpu") else nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -12,5 +12,5 @@ class Spy(nn.Linear):
 
     def forward(self, X):
         if self.training:
-            self.seen.append(X.detach().numpy().copy())
+            self.seen.append(X.numpy(force=True).copy())
         return super().forward(X)

@@ -18,10 +18,11 @@ from torch.utils.data import DataLoader
 
 from ..data._rounding import unit_rounding
 from ..data._rows import Rows
+from ..graph._convolution import Convolution
 from ..graph._graph import Graph
 from ..graph._links import LINKS
 from ..graph._logits import Logits, private_copy
-from ..graph._ops import Linear, Op, Opaque
+from ..graph._ops import Linear, Op, Opaque, walk
 from ..graph._probing import probes
 from ._modules import convert_module
 from ._registry import classifier, regressor
@@ -50,8 +51,7 @@ def with_module(graph: Graph, found: Module, sample: Rows, is_wrapped: bool) -> 
     network = Logits(module, threshold).eval()
 
     def own_scores(features: Rows) -> np.ndarray:
-        device = next((p.device for p in module.parameters()), None)
-        logits = network(torch.tensor(features.numbers(), device=device))
+        logits = network(torch.tensor(features.numbers()))
         return logits.numpy(force=True) + np.eye(1, logits.shape[1], 1) * network.shift
 
     sample.refuse_text()
@@ -94,6 +94,12 @@ def with_module(graph: Graph, found: Module, sample: Rows, is_wrapped: bool) -> 
     labels = np.arange(n_outputs) if found.labels is None else found.labels
     ops = _ops(network, rows, f"{graph.last}")
     tolerance *= not isinstance(ops[0], Opaque)
+    if _may_round_to_tf32(found.module, ops):
+        reason = (
+            f"{graph.last} is on a GPU, where torch's settings let it round to TF32, which "
+            "no proof allows for. Move it to the CPU, or turn TF32 off wherever it serves."
+        )
+        marks.append(Opaque.inexact(reason))
     decision = replace(
         graph.decision, labels=labels, tolerance=tolerance, own_scores=own_scores
     )
@@ -116,6 +122,27 @@ def _ops(network: Logits, rows: torch.Tensor, name: str) -> list[Op]:
     if n_outputs == 1:
         ops.append(Linear((np.eye(2)[1:],), offset=np.array([0, -network.cutoff])))
     return ops
+
+
+def _may_round_to_tf32(module: nn.Module, ops: list[Op]) -> bool:
+    """Whether a GPU may keep 11 bits of its factors, as convolutions do by default."""
+    weights = *module.parameters(), *module.buffers()
+    if not any(weight.is_cuda and weight.dtype == torch.float32 for weight in weights):
+        return False
+    backends: Any = torch.backends
+    # Once the settings of torch 2.9 are used, the older ones cannot be read.
+    if hasattr(backends, "fp32_precision"):
+        settings = backends.cuda.matmul, backends.cudnn.conv
+        multiplies, convolves = (each.fp32_precision == "tf32" for each in settings)
+    else:
+        multiplies, convolves = (
+            backends.cuda.matmul.allow_tf32,
+            backends.cudnn.allow_tf32,
+        )
+    factors = (op.factors[0] for op in walk(ops) if isinstance(op, Linear))
+    return multiplies or (
+        convolves and any(isinstance(f, Convolution) for f in factors)
+    )
 
 
 def _set_cutoff(

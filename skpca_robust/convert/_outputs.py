@@ -122,30 +122,29 @@ def as_transformer(step: Step) -> Any:
     return make_pipeline(step.estimator, FunctionTransformer())
 
 
-def splits_off_missing(step: Source) -> bool:
-    """Whether it holds one of scikit-learn's trees with an infinite threshold."""
-    inner = (part.estimator for part in parse(step.estimator).walk())
-    trees = (model.tree_ for model in inner if hasattr(model, "tree_"))
-    return any(np.isinf(tree.threshold).any() for tree in trees)
-
-
-def breaks_ties(step: Source) -> bool:
-    """Whether it holds an SVM that settles a tied vote among classes by their scores."""
-    inner = (part.estimator for part in parse(step.estimator).walk())
-    return any(
-        getattr(model, "break_ties", False) and len(getattr(model, "classes_", ())) > 2
-        for model in inner
-    )
-
-
-def sets_svms_against_the_rest(step: Source) -> bool:
-    """Whether it holds one of libsvm's classifiers for each class."""
-    inner = (part.estimator for part in parse(step.estimator).walk())
-    return any(
-        isinstance(parse(model.estimators_[0]).sequence()[-1].estimator, SVC | NuSVC)
-        for model in inner
-        if isinstance(model, OneVsRestClassifier)
-    )
+def lost_on_skl2onnx(step: Source) -> str | None:
+    """Say why skl2onnx would mistake a model that the step holds, and what to do."""
+    for model in (part.estimator for part in parse(step.estimator).walk()):
+        # skl2onnx would never end.
+        if hasattr(model, "tree_") and np.isinf(model.tree_.threshold).any():
+            return (
+                "it holds trees that were fitted on missing values, which skl2onnx cannot "
+                "convert. Put an imputer before it, or combine the trees by voting or "
+                "bagging."
+            )
+        if (
+            getattr(model, "break_ties", False)
+            and len(getattr(model, "classes_", ())) > 2
+        ):
+            return "it has break_ties=True, which skl2onnx ignores. Refit without it."
+        if isinstance(model, OneVsRestClassifier) and isinstance(
+            parse(model.estimators_[0]).sequence()[-1].estimator, SVC | NuSVC
+        ):
+            return (
+                "skl2onnx misreads the scores of an SVC in a OneVsRestClassifier. Use the "
+                "SVC by itself, or LinearSVC."
+            )
+    return None
 
 
 def _served(tree: Step) -> Served:

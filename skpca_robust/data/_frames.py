@@ -179,12 +179,18 @@ def as_objects(values: np.ndarray) -> list[Any]:
     return values.tolist()
 
 
-def part(frame: Any, positions: Any, axis: int) -> Any:
-    """Return some rows (axis 0) or some columns, by position."""
+def take_rows(frame: Any, positions: Any) -> Any:
+    """Return some rows, by position."""
     if is_pandas_dataframe(frame):
-        return frame.take(positions, axis=1) if axis else frame.iloc[positions]
-    frame = _wrapped(frame)
-    return (frame[:, positions] if axis else frame[positions, :]).to_native()
+        return frame.iloc[positions]
+    return _wrapped(frame)[positions, :].to_native()
+
+
+def take_columns(frame: Any, positions: Any) -> Any:
+    """Return some columns, by position."""
+    if is_pandas_dataframe(frame):
+        return frame.take(positions, axis=1)
+    return _wrapped(frame)[:, positions].to_native()
 
 
 def copy(frame: Any) -> Any:

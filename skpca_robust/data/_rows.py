@@ -117,7 +117,9 @@ class Rows:
     def take(self, rows: np.ndarray) -> Self:
         """Return some rows, by position."""
         data = self.data
-        return type(self)(_frames.part(data, rows, 0) if self.is_frame else data[rows])
+        return type(self)(
+            _frames.take_rows(data, rows) if self.is_frame else data[rows]
+        )
 
     def blocks(
         self, rows: np.ndarray | None = None
@@ -133,7 +135,7 @@ class Rows:
             return self
         positions = np.asarray(positions, dtype=int).tolist()
         if self.is_frame:
-            return type(self)(_frames.part(self.data, positions, 1))
+            return type(self)(_frames.take_columns(self.data, positions))
         return type(self)(self.data[:, positions])
 
     def column(self, position: int) -> np.ndarray:

@@ -62,7 +62,9 @@ class MissingValues(NamedTuple):
         call, rows = graph.call_function, graph.placeholder("rows")
         is_missing = call(torch.isnan, (rows,))
         filled = call(torch.where, (is_missing, graph.get_attr("fill"), rows))
-        marks = call(torch.index_select, (is_missing, 1, graph.get_attr("marked")))
+        # torch_geometric replaces the function of this name by one that cannot be loaded.
+        marked = graph.get_attr("marked")
+        marks = graph.call_method("index_select", (is_missing, 1, marked))
         marks = graph.call_method("type_as", (marks, rows))
         graph.output(call(torch.cat, ([filled, marks], 1)))
         return fx.GraphModule(buffers, graph, "FillGaps")

@@ -19,6 +19,7 @@ from ._graph import Graph
 from ._heads import DenseHead, ModuleHead
 from ._layers import Layers, is_dense, lower
 from ._local import LocalModel
+from ._logits import Logits, private_copy
 from ._ops import Factor, Opaque, run
 from ._predictor import Batch, Predictor, Setting
 from ._preprocessing import Preprocessing
@@ -33,7 +34,7 @@ class NetworkModel(Predictor):
     Attacks follow dense layers by hand, and any other network through its own module.
     """
 
-    needs_finite = True
+    needs_finite = gains_by_gpu = True
 
     def __init__(self, graph: Graph, setting: Setting, steps: Preprocessing) -> None:
         super().__init__(graph, setting, steps)
@@ -48,8 +49,12 @@ class NetworkModel(Predictor):
             self.family = "network" if head.layers else "linear"
             self.family = self.family if head.activation == "relu" else "other"
         else:
-            stem, head = Affine.identity(features.width), ModuleHead(graph.module)
-            graph.module.to(self.device)
+            module = graph.module
+            if isinstance(module, Logits) and self.device.type != "cpu":
+                # The model's own scores come from it, and a GPU may round them to TF32.
+                module = private_copy(module)
+            stem = Affine.identity(features.width)
+            head = ModuleHead(module.to(self.device))
             self.family = "convolutional" if graph.layers else "other"
         self.best = Level.EXACT if self.family == "linear" else Level.PROVED
         self.stem = list(map(self.tensor, stem.factors))

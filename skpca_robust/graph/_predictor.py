@@ -94,9 +94,12 @@ class Predictor:
     needs_finite = False
     # Whether a proof gains by cutting a row's box, as it does behind formulas.
     is_bisected = False
+    # Whether its work is in torch. Trees and searches would only copy to and fro.
+    gains_by_gpu = False
 
     def __init__(self, graph: Graph, setting: Setting, steps: Preprocessing) -> None:
-        self.graph, self.threat, self.device = graph, setting.threat, setting.device
+        self.graph, self.threat = graph, setting.threat
+        self.device = setting.device if self.gains_by_gpu else torch.device("cpu")
         self.preprocessing, self.opaque = steps, steps.opaque + graph.opaque
         self._box = Box(
             self.threat, torch.float64, self.device, self.preprocessing.has_missing

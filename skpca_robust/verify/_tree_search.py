@@ -34,10 +34,11 @@ def certify_trees(
     """Prove or refute each row, in ``100 * effort`` steps of search for each target."""
     goals, radii = criterion.key().numpy(), ball.radius.numpy(force=True)[:, 0]
     scale = np.broadcast_to(cells.threat.scale, cells.X.shape)
-    state = np.c_[cells.features, cells.X, cells.low, cells.high, scale, goals, radii]
+    parts = [cells.features, cells.X, cells.low, cells.high, scale, goals, radii]
     if cells.threat.rules is not None:
-        state = np.c_[state, cells.threat.rules.values]
-    state = np.ascontiguousarray(np.c_[state, np.full(len(state), ball.order)])
+        parts.append(cells.threat.rules.values)
+    parts.append(np.full(len(radii), ball.order))
+    state = np.ascontiguousarray(np.column_stack(parts))
     keys = [blake2b(row, digest_size=16).digest() for row in state]
     spent = np.array([cells.known.get(key, -1) for key in keys])
     proved, moves = np.isinf(spent), np.zeros(cells.X.shape)

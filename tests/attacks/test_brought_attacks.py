@@ -65,7 +65,7 @@ def test_it_runs_in_place_of_ours():
 )
 def test_a_point_outside_the_threat_is_an_error(move, message):
     def attack(module, X, y, *, norm, eps):
-        return X + torch.tensor(move)
+        return X + X.new_tensor(move)
 
     with pytest.raises(ValueError, match=message):
         RobustnessScorer(threat=THREAT, attack=attack)(MODEL, X, Y)

@@ -19,6 +19,7 @@ def parse(arguments):
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--privacy", action="store_true", help="check privacy_report instead")
     instead("--ranges", action="store_true", help="check score_range instead")
+    add("--gpu", action="store_true", help="score and train on a GPU")
     add("--jobs", type=int, default=1)
     add("--index", type=int, help="run the one case with this index under the seed")
     add("--case", help="run the one case with this code, as printed beside a fault")
@@ -30,7 +31,7 @@ def parse(arguments):
 def run_many(options, mode):
     tally, start = Tally(**mode), time.perf_counter()
     found = Parallel(options.jobs, return_as="generator")(
-        delayed(run_numbered)(options.seed, index, **mode)
+        delayed(run_numbered)(options.seed, index, gpu=options.gpu, **mode)
         for index in range(options.models)
     )
     tally.add(tqdm(found, total=options.models, unit="model", disable=None))
@@ -43,7 +44,7 @@ def run_one(options, mode):
         findings = run_case(Choices.from_code(options.case), **mode)
         findings.origin, options.shrink = f"--case {options.case}", 0
     else:
-        findings = run_numbered(options.seed, options.index, **mode)
+        findings = run_numbered(options.seed, options.index, gpu=options.gpu, **mode)
     if not findings.faults:
         print(*findings.description, sep="\n")
     return Tally(found=[findings], **mode)

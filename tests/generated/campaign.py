@@ -3,12 +3,14 @@
 import textwrap
 import warnings
 from collections import Counter, defaultdict
+from contextlib import nullcontext
 from random import Random
 
 import numpy as np
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from ..gpu import everything_on_gpu
 from .choices import Choices
 from .findings import Discarded, Findings
 from .kinds import table_of
@@ -39,9 +41,10 @@ def choices_of(seed, index):
     return Choices.at_random(Random(f"{seed} {index}"))
 
 
-def run_numbered(seed, index, privacy=False, ranges=False):
+def run_numbered(seed, index, privacy=False, ranges=False, gpu=False):
     """Run a case that depends on its seed and index alone."""
-    findings = run_case(choices_of(seed, index), privacy, ranges)
+    with everything_on_gpu() if gpu else nullcontext():
+        findings = run_case(choices_of(seed, index), privacy, ranges)
     findings.origin = f"--seed {seed} --index {index}"
     return findings
 

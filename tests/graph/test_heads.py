@@ -58,7 +58,7 @@ def test_a_skorch_net_is_exported():
 
 class Ensemble(nn.Module):
     def forward(self, X):
-        return (torch.tensor([3.0, 9.0]) * (X[:, :1] - X[:, 1:])).sigmoid().mean(dim=1)
+        return (X.new_tensor([3.0, 9.0]) * (X[:, :1] - X[:, 1:])).sigmoid().mean(dim=1)
 
 
 def test_a_single_probability_is_not_taken_for_a_logit():

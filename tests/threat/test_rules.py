@@ -341,7 +341,7 @@ def attacked_in_training(monkeypatch, classifier, X, y):
 
     monkeypatch.setattr(Adversary, "attack", spy)
     classifier.fit(X, y)
-    return [torch.cat(part).numpy() for part in zip(*seen, strict=True)]
+    return [torch.cat(part).cpu().numpy() for part in zip(*seen, strict=True)]
 
 
 @pytest.mark.parametrize("norm", NORMS)

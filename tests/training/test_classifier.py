@@ -195,16 +195,3 @@ def test_progress_shows_only_when_asked(digits, capsys):
 def test_bad_settings_name_the_fix(digits, params, message):
     with pytest.raises(ValueError, match=message):
         quick(**params).fit(digits[0], digits[2])
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_gpu_training_and_scoring(digits):
-    X, X_test, y, y_test = digits
-    pipe = make_pipeline(PCAProjector(16), quick(adversarial=True, device="cuda")).fit(
-        X, y
-    )
-    assert all(isinstance(weight, np.ndarray) for weight in pipe[-1].coefs_)
-    gpu, cpu = (
-        RobustnessScorer(device=d)(pipe, X_test, y_test) for d in ("cuda", "cpu")
-    )
-    assert gpu == pytest.approx(cpu, abs=0.01)

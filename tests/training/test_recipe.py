@@ -37,7 +37,8 @@ def first_step(model, rows=X, y=Y):
     model[-1].set_params(max_epochs=1, callbacks=[FirstGradient()])
     model.fit(rows, y)
     weights, gradients = zip(*FirstGradient.seen.values(), strict=True)
-    return model, [w.double().requires_grad_() for w in weights], gradients
+    weights = [weight.cpu().double().requires_grad_() for weight in weights]
+    return model, weights, [gradient.cpu() for gradient in gradients]
 
 
 @pytest.mark.parametrize("bottleneck", [None, 2])

@@ -40,7 +40,7 @@ class Watcher(nn.Linear):
 
     def forward(self, X):
         if self.training:
-            self.seen.append(X.detach().numpy().copy())
+            self.seen.append(X.numpy(force=True).copy())
         return super().forward(X)
 
 

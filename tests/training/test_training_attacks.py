@@ -27,13 +27,13 @@ class Linear(nn.Module):
 
     def forward(self, rows):
         if self.training:
-            self.moved = rows.detach().numpy()
+            self.moved = rows.numpy(force=True)
         return rows @ self.weight.T
 
 
 class KeepBatch(Callback):
     def on_batch_begin(self, net, batch, **kwargs):
-        net.history.record("batch", [part.numpy() for part in batch])
+        net.history.record("batch", [part.cpu().numpy() for part in batch])
 
 
 def trained_on(norm, eps, gain=1, **params):

@@ -10,11 +10,7 @@ from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
 from sklearn.base import is_classifier
 
-from ...convert._outputs import (
-    breaks_ties,
-    sets_svms_against_the_rest,
-    splits_off_missing,
-)
+from ...convert._outputs import lost_on_skl2onnx
 from ...graph._source import Source
 from ._writer import Columns, Writer
 
@@ -34,21 +30,8 @@ def open_session(model: Any) -> InferenceSession:
 
 def convert_stock(g: Writer, step: Source, columns: Columns) -> list[str]:
     """Convert the step by itself, add its nodes to the graph, and return its outputs."""
-    # skl2onnx would never end.
-    if splits_off_missing(step):
-        raise ValueError(
-            "it holds trees that were fitted on missing values, which skl2onnx cannot "
-            "convert. Put an imputer before it, or combine the trees by voting or bagging."
-        )
-    if breaks_ties(step):
-        raise ValueError(
-            "it has break_ties=True, which skl2onnx ignores. Leave that out, and refit."
-        )
-    if sets_svms_against_the_rest(step):
-        raise ValueError(
-            "skl2onnx misreads the scores of an SVC in a OneVsRestClassifier. Use the SVC "
-            "by itself, or LinearSVC."
-        )
+    if reason := lost_on_skl2onnx(step):
+        raise ValueError(reason)
     model, precision = _alone(step, len(columns), g.opsets)
     graph = compose.add_prefix(model, g.new_name("stock_")).graph
     rows = g.cast(g.matrix(columns), precision)
