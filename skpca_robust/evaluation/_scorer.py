@@ -106,7 +106,7 @@ class RobustnessScorer:
     max_samples : int or None, default=None
         Score at most this many rows, drawn at random.
     device : str, default="cpu"
-        Where to attack: "cpu" or "cuda". Proofs run on the CPU.
+        Where to attack a network: "cpu" or "cuda". Proofs are checked on the CPU.
     random_state : int, RandomState or None, default=0
         Seeds the restarts and the choice of rows.
     verbose : int, default=0
