@@ -88,7 +88,7 @@ def test_a_fit_learns_and_comes_back_to_the_cpu(digits, settings):
         assert_array_equal(clone(model).fit(X, y)[-1].coefs_[0], mlp.coefs_[0])
 
 
-@pytest.mark.parametrize(("norm", "eps"), [("l1", 1), ("l2", 0.3), ("linf", 0.05)])
+@pytest.mark.parametrize(("norm", "eps"), [("l1", 1.5), ("l2", 0.5), ("linf", 0.1)])
 def test_attacks_and_proofs_agree_with_the_cpu(digits, deep_model, norm, eps):
     X, y = digits[1][:12], digits[3][:12]
     there, here = on_both(deep_model, X, y, norm, eps, attack=WEAK, certify=5)

@@ -92,13 +92,19 @@ def is_enumerable(model: LocalPredictor, ball: Ball) -> bool:
 def certify_by_enumeration(
     model: LocalPredictor, ball: Ball, criterion: OtherClass, effort: int
 ) -> Verdicts:
-    """Try every move, on the model itself."""
+    """Try every move, on the model itself. One that nearly wins leaves the row unknown."""
     if (moves := _all_moves(model, ball)) is None:
         return Verdicts(
             torch.zeros(len(ball.low), dtype=torch.bool), 0 * ball.low.cpu()
         )
     u = _first_flips(model, ball, moves, _if_inside).cpu()
-    return Verdicts(~u.any(dim=1), u)
+    holds = ~u.any(dim=1)
+    rows = holds.nonzero()[:, 0].to(ball.low.device)
+    near = _first_flips(
+        model[rows], ball[rows], moves, _if_inside, LocalPredictor.are_close
+    )
+    holds[rows.cpu()] = ~near.any(dim=1).cpu()
+    return Verdicts(holds, u)
 
 
 def _search(
@@ -172,7 +178,11 @@ def _if_inside(ball: Ball, steps: Tensor) -> Tensor:
 
 
 def _first_flips(
-    model: LocalPredictor, ball: Ball, points: Tensor, place: Callable[..., Tensor]
+    model: LocalPredictor,
+    ball: Ball,
+    points: Tensor,
+    place: Callable[..., Tensor],
+    wins: Callable[..., Tensor] = LocalPredictor.flips,
 ) -> Tensor:
     """Try the points in turn, in ever larger batches, on the rows that have no flip yet."""
     found, done = torch.zeros_like(ball.low), 0
@@ -185,7 +195,7 @@ def _first_flips(
             is_won = u.any(dim=1)
             if len(tried := is_won.nonzero()[:, 0]):
                 moved = copies[tried]
-                is_won[tried] = model[moved].flips(u[tried], ball.radius[moved])
+                is_won[tried] = wins(model[moved], u[tried], ball.radius[moved])
             has_won, first = is_won.view(len(chosen), -1).max(dim=1)
             u = u.view(len(chosen), len(part), -1)[torch.arange(len(chosen)), first]
             found[chosen] = u * has_won[:, None]

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..data._rows import Rows
 from ._parse import parse
+from ._thresholds import cut_of
 
 _TINY = 1e-300
 
@@ -20,6 +21,24 @@ def score_method(model: Any, n_classes: int) -> str:
     shapes = {getattr(step.estimator, "decision_function_shape", "") for step in steps}
     # With three classes, the scores of the three pairs would pass for theirs.
     return "decision_function" if n_classes == 2 or "ovo" not in shapes else "predict"
+
+
+def top_leads(scores: np.ndarray) -> np.ndarray:
+    """Return how far each row's best score is above its next, beside 1 plus its size."""
+    if scores.shape[1] == 1:
+        return np.full(len(scores), np.inf)
+    second, best = np.sort(scores, axis=1)[:, -2:].T
+    with np.errstate(invalid="ignore"):
+        return (best - second) / (1 + abs(best))
+
+
+def threshold_leads(model: Any, threshold: Any, table: Rows) -> np.ndarray:
+    """Do so for the distance from the cut of a `threshold` that ends the model."""
+    method, cut, positive = cut_of(threshold)
+    answers = np.asarray(table.given_to(getattr(model, method)), np.float64)
+    if method == "predict_proba":
+        return abs(answers[:, positive] - cut) / max(cut, _TINY)
+    return abs(answers.ravel() * (1 if positive else -1) - cut) / (1 + abs(cut))
 
 
 def class_scores(model: Any, method: str, table: Rows, classes: np.ndarray) -> Any:

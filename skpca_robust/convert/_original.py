@@ -5,13 +5,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.validation import check_is_fitted
 
 from ..data._frames import dictionaries_with_nulls
 from ..data._rows import Rows
 from ..graph._source import Source
 from ..transformers._schema import SchemaEncoder
-from ._answers import class_scores, score_method
+from ._answers import class_scores, score_method, threshold_leads, top_leads
 from ._native import adapted, is_native
 from ._parse import Step, parse
 from ._thresholds import wrapped
@@ -92,6 +94,16 @@ class Estimator:
         """Return how much it favours each of these labels."""
         return class_scores(self.model, self._method, table, labels)
 
+    def leads(self, table: Rows, labels: np.ndarray) -> np.ndarray:
+        """Return the share by which each row's scores must change, for another class."""
+        last, outermost = self.parts.last.estimator, self.parts.outermost
+        if type(last) is KNeighborsClassifier and last.weights == "uniform":
+            # It counts votes, whose ties stay ties.
+            return np.full(len(table), np.inf)
+        if isinstance(outermost, FixedThresholdClassifier | TunedThresholdClassifierCV):
+            return threshold_leads(self.model, outermost, table)
+        return top_leads(self.scores(table, labels))
+
     @cached_property
     def _method(self) -> str:
         if not hasattr(self.model, "classes_"):
@@ -124,3 +136,7 @@ class BareModule(NamedTuple):
     def scores(self, table: Rows, labels: np.ndarray) -> np.ndarray:
         """Return its logits."""
         return self.own_scores(table)
+
+    def leads(self, table: Rows, labels: np.ndarray) -> np.ndarray:
+        """Return the share by which each row's logits must change, for another class."""
+        return top_leads(self.own_scores(table))

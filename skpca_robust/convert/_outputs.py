@@ -8,7 +8,6 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import BaggingClassifier, VotingClassifier
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import SGDClassifier
-from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -24,7 +23,7 @@ from ._parse import Step, joined, library_of, parse
 from ._registry import listing_of
 from ._scores import Module, Scores
 from ._steps import convert_steps, opaque_containers
-from ._thresholds import wrapped
+from ._thresholds import cut_of, wrapped
 
 PROBABILITIES, SCORES, NUMBER = "predict_proba", "decision_function", "predict"
 
@@ -226,23 +225,12 @@ def _response(model: Served, *methods: str) -> str | None:
 
 
 def _threshold(step: Step, inner: Served) -> Threshold:
-    model = step.estimator
-    asked = model.response_method
-    method = _response(
-        inner, *([PROBABILITIES, SCORES] if asked == "auto" else [asked])
-    )
-    if method is None:
+    method, cut, positive = cut_of(step.estimator)
+    if method not in inner.methods:
         raise UnsupportedModelError(
             f"{step} cannot be exported: what it compares is not a known function of the "
             "scores. Try another response_method, and refit."
         )
-    if isinstance(model, FixedThresholdClassifier):
-        cut, label = model.threshold, model.pos_label
-        cut = 0.5 * (method == PROBABILITIES) if isinstance(cut, str) else cut
-    else:
-        # It shows its positive class nowhere else.
-        cut, label = model.best_threshold_, model._curve_scorer._get_pos_label()
-    positive = 1 if label is None else list(model.classes_).index(label)
     return Threshold(inner, method, cut, positive)
 
 

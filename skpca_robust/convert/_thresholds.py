@@ -48,6 +48,20 @@ def wrapped(step: Step) -> list[Step]:
     return [] if isinstance(found, Opaque) else [parse(inner, name) for inner in found]
 
 
+def cut_of(model: Any) -> tuple[str, Any, int]:
+    """Return the method that a threshold reads, its cut, and the class above that."""
+    if (method := model.response_method) == "auto":
+        has_shares = hasattr(model, "predict_proba")
+        method = "predict_proba" if has_shares else "decision_function"
+    if isinstance(model, FixedThresholdClassifier):
+        cut, label = model.threshold, model.pos_label
+        cut = 0.5 * (method == "predict_proba") if isinstance(cut, str) else cut
+    else:
+        # It shows its positive class nowhere else.
+        cut, label = model.best_threshold_, model._curve_scorer._get_pos_label()
+    return method, cut, 1 if label is None else list(model.classes_).index(label)
+
+
 def logistic(margins: np.ndarray) -> np.ndarray:
     """Return the probabilities for which these are the log odds."""
     return np.c_[1 - expit(margins), expit(margins)]

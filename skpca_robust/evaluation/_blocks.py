@@ -203,12 +203,19 @@ class BlockEvaluator:
             todo = self._narrowed(block.batch, is_unknown, limits, is_proof)
         else:
             todo = variants(predictor, block.batch, is_unknown, self.block_rows)
+        # No bound will cover the rounding of these rows, so they rest on predict.
+        is_unbounded = np.full(len(is_unknown), predictor.is_enumerable)
+        for _, radii in limits if self.threat.groups else ():
+            is_unbounded |= np.equal(radii, 0)
         for rows, swaps, batch in todo:
             labels = predictor.labels(batch)
             batch = batch._replace(predicted=block.batch.predicted[rows])
             is_flipped = predictor.are_wins(batch, labels)
             if is_proof:  # It ignores the threat's rule.
                 is_unknown[rows[is_flipped]] = False
+                if len(part := np.flatnonzero(is_unbounded[rows])):
+                    is_close = predictor.are_close(batch.take(part).table)
+                    is_unknown[rows[part[is_close]]] = False
             if batch.threat.has_rule or predictor.goals is not None:
                 batch = batch._replace(clean=block.batch.table.take(rows))
             is_won = predictor.counts(batch, batch.table, labels)

@@ -128,9 +128,7 @@ class Evaluation(BlockEvaluator):
         self, block: Block, is_unfooled: np.ndarray, limits: Budgets
     ) -> None:
         """Stay exact only if these rows are proved: rounding may hide an example."""
-        if not (
-            self.seems_exact and (len(self.threat.movable) or self.threat.has_rule)
-        ):
+        if not self.seems_exact:
             return
         try:
             found = self.no_adversarials(len(is_unfooled))

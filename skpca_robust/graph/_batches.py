@@ -1,4 +1,4 @@
-"""Test whether steps treat each row by itself, where no list can say so."""
+"""Test whether a row's answer turns on its batch, where no list can say so."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -7,11 +7,13 @@ import numpy as np
 
 from ..data._frames import first_missing, plain_cells
 from ..data._rows import Rows
+from ._graph import Graph
 from ._ops import Lookup, Op, Opaque, run, walk
 from ._source import Source
+from ._trees import Trees
 
 _N_ROWS, _N_ALONE = 32, 8
-_TOLERANCE = 1e-4
+_TOLERANCE, _DOUBLE_TOLERANCE = 1e-4, 1e-10
 
 
 def mixes_rows(steps: Sequence[Op], table: Rows) -> list[Opaque]:
@@ -86,6 +88,18 @@ def mixes_answers(
             )
             return [Opaque.inexact(reason)]
     return []
+
+
+def may_round_over(graph: Graph, table: Rows, labels: np.ndarray) -> np.ndarray:
+    """Return which rows are so near another class that another batch may give it.
+
+    A product of matrices adds in an order that turns on their sizes. Trees do not.
+    """
+    if any(isinstance(op, Trees) for op in graph.classifier):
+        return np.zeros(len(table), bool)
+    is_double = graph.decision.dtype == np.float64 and not {"e", "f"} & {*table.dtypes}
+    tolerance = _DOUBLE_TOLERANCE if is_double else _TOLERANCE
+    return ~(graph.original.leads(table, labels) > tolerance)
 
 
 def _is_alike(steps: Sequence[Op], copies: Rows, together: Rows, row: int) -> bool:

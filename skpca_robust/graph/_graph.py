@@ -24,6 +24,9 @@ class Original(Protocol):
     def scores(self, table: Rows, labels: np.ndarray) -> np.ndarray:
         """Return how much it favours each of these labels."""
 
+    def leads(self, table: Rows, labels: np.ndarray) -> np.ndarray:
+        """Return the share by which each row's scores must change, for another class."""
+
 
 @dataclass(frozen=True)
 class Graph:

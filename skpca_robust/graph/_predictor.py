@@ -20,7 +20,7 @@ from ..threat._ball import Ball
 from ..threat._box import Box
 from ..threat._lattice import lattice
 from ..threat._region import Region
-from ._batches import mixes_answers
+from ._batches import may_round_over, mixes_answers
 from ._claim import Claim, Level, UnsupportedModelError
 from ._criterion import OtherClass
 from ._graph import Graph
@@ -212,6 +212,10 @@ class Predictor:
         """Return how much the model itself favours each of the decision's labels."""
         return self.graph.original.scores(table, self.decision.labels)
 
+    def are_close(self, table: Rows) -> np.ndarray:
+        """Return the rows whose class one call of `predict` does not settle."""
+        return may_round_over(self.graph, table, self.decision.labels)
+
     @cached_property
     def is_graded(self) -> bool:
         """Whether its scores take enough values for a search to climb them."""
@@ -366,8 +370,14 @@ class LocalPredictor:
 
     def scores(self, u: Tensor) -> Tensor:
         """Return the model's own scores, after moves within the box."""
+        return u.new_tensor(self.predictor.scores(self._moved(u)))
+
+    def are_close(self, u: Tensor, radius: Tensor) -> Tensor:
+        """Return which moves end within rounding of another class."""
+        return torch.from_numpy(self.predictor.are_close(self._moved(u))).to(u.device)
+
+    def _moved(self, u: Tensor) -> Rows:
         batch, threat = self.batch, self.batch.threat
         values = threat.moved(batch.X, u.numpy(force=True))
         values = self.predictor.answered(batch, values)
-        moved = batch.table.with_numbers(threat.movable, values, threat.is_integer)
-        return u.new_tensor(self.predictor.scores(moved))
+        return batch.table.with_numbers(threat.movable, values, threat.is_integer)

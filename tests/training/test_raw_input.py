@@ -79,6 +79,9 @@ def test_the_history_is_about_the_raw_input():
     assert sr.RobustnessScorer()(pipe, X, Y) <= 0.6
 
 
+@pytest.mark.skipif(
+    "config.getoption('--gpu')", reason="workers would train on the CPU"
+)
 def test_a_frame_with_text_a_cache_and_a_parallel_search(tmp_path):
     frame = pd.DataFrame({"Income": 1e4 * X[:, 0], "Job": np.array([*"ab"])[Y]})
     threat = sr.Threat(eps=100, bounds=None, categorical=["Job"])

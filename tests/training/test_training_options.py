@@ -60,7 +60,7 @@ class Recorder(nn.Linear):
 
     def forward(self, rows):
         if self.training:
-            self.seen.append(rows.detach().numpy().copy())
+            self.seen.append(rows.numpy(force=True).copy())
         return super().forward(rows)
 
 
