@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
@@ -156,3 +157,14 @@ def test_scores_that_come_as_objects_are_compared_as_numbers():
     expected = {"decision_function": scores.astype(object)}
     assert not _fault([scores], expected)[1].any()
     assert _fault([scores + 1], expected)[1].all()
+
+
+def test_a_refusal_does_not_run_the_transform_of_the_classifier(monkeypatch):
+    X, y = np.arange(8.0)[:, None], np.arange(8) > 3
+    model = LinearDiscriminantAnalysis(solver="lsqr").fit(X, y)
+    monkeypatch.setattr(
+        "skpca_robust.export._onnx._check._fault",
+        lambda *_: ("it errs", np.zeros(8, bool)),
+    )
+    with pytest.raises(ValueError, match="by the end of LinearDiscriminantAnalysis"):
+        sr.to_onnx(model, X)

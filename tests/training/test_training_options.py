@@ -200,8 +200,9 @@ def test_patience_waits_for_the_ramp():
 def test_trades_is_its_formula(attack):
     class Gradient(callbacks.Callback):
         def on_grad_computed(self, net, named_parameters, batch, **kwargs):
-            net.history.record("labels", batch[1].numpy())
-            net.history.record("gradient", next(iter(named_parameters))[1].grad.numpy())
+            net.history.record("labels", batch[1].cpu().numpy())
+            _, weight = next(iter(named_parameters))
+            net.history.record("gradient", weight.grad.cpu().numpy())
 
     mlp = small(module=Recorder(), adversarial=True, attack=attack, loss="trades")
     mlp.set_params(

@@ -88,8 +88,10 @@ def _compare(exported: Exported, table: Rows, expected: Any, change: str) -> int
             return int(differs.sum())
     if fault:
         parts = exported.model.parts
+        # A classifier may have a transform too, which is not what was exported.
+        last = [parts.last] * (exported.model.method == "transform")
         with quietly():
-            step = _first_to_differ([*parts.steps, parts.last], table)
+            step = _first_to_differ([*parts.steps, *last], table)
         place = f"at {step}" if step else f"by the end of {parts.last}"
         raise ValueError(
             f"The export is refused: on rows of X{change}, {fault}. It parts from the "
