@@ -1,5 +1,6 @@
 """The tables of docs/reproduction.rst, from the results of `reproduce_robustness`."""
 
+from functools import cache
 from itertools import product
 
 import pandas as pd
@@ -71,10 +72,15 @@ def by_panel(trials):
     return on_test_rows(trials).set_index(["dataset", "depth", "seed"]).accuracy
 
 
+@cache
+def _chosen(depths):
+    return list(chosen(grid("fast", depths)))
+
+
 def best(side, score, training, depths=DEPTHS):
     return [
         trial
-        for trial in chosen(grid("fast", depths))
+        for trial in _chosen(tuple(depths))
         if trial.projector in SIDES[side]
         and (trial.score, trial.training) == (score, training)
     ]

@@ -3,7 +3,7 @@
 import inspect
 
 import pytest
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -91,6 +91,9 @@ def test_every_estimator_is_checked():
 
 @checks.parametrize_with_checks(ESTIMATORS)
 def test_estimator_checks(estimator, check):
+    # These fit once for each of ten formats, and ask nothing of the accuracy.
+    if "estimator_sparse" in check.func.__name__ and "max_epochs" in vars(estimator):
+        estimator = clone(estimator).set_params(max_epochs=2)
     check(estimator)
 
 

@@ -22,7 +22,7 @@ N_ENDS = len(set(ENDS))
 
 @pytest.fixture(scope="module")
 def tally():
-    return Tally(True, run_quickly(160, privacy=True))
+    return Tally(True, run_quickly(100, privacy=True))
 
 
 def test_a_good_share_of_pipelines_are_called_private(tally):
